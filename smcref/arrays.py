@@ -33,6 +33,8 @@ def as_floats(name: str, values: ArrayLike, *, allow: tuple[float, ...] = ()) ->
         if values is None or np.iscomplexobj(values):
             raise TypeError("it is None or complex")
         array = np.array(values, dtype=np.float64, order="C")
+    except OverflowError:
+        raise ValueError(f"{name} holds an integer past 1.8e308, the largest float") from None
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
     good = np.isfinite(array)
@@ -55,14 +57,14 @@ def as_count(name: str, value: object, minimum: int = 1, maximum: int = 2**31 - 
 
 def as_fraction(name: str, value: object) -> float:
     """Return `value` as a float in [0, 1]."""
-    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+    if not isinstance(value, Real) or value < 0 or not value <= 1:
         raise ValueError(f"{name} must be a number from 0 to 1, got {value!r}")
     return float(value)
 
 
 def as_level(level: object) -> float:
     """Return `level` as the probability inside an interval."""
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
+    if not isinstance(level, Real) or level <= 0 or not level < 1:
         raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95; got {level!r}")
     return float(level)
 
