@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import json
 import math
+import multiprocessing
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -39,6 +40,7 @@ PROPOSAL_COLOURS = {
 }
 LAW_NAMES = {"markov": "Markov", "polya": "Pólya", "erlang": "Erlang", "rare": "Rare switches"}
 Z_95 = 1.96
+FIGURES = Path("figures")
 
 _STYLE: dict[Any, Any] = {
     "font.size": 10,
@@ -79,7 +81,7 @@ def bounded(kind: type[Number], low: float, high: float) -> Callable[[str], Numb
 
 
 def study_parser(name: str, description: str | None) -> argparse.ArgumentParser:
-    """The options of every study: --seed, --output and --workers."""
+    """The options of every study: --seed, --output, --workers and --processes."""
     parser = argparse.ArgumentParser(
         prog=f"python -m analysis.{name}",
         description=description,
@@ -87,8 +89,9 @@ def study_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--seed", type=bounded(int, 0, 2**63), default=0, help="of all the random numbers")
-    add("--output", type=Path, default=Path("figures"), help="folder for figures and JSON")
-    add("--workers", type=bounded(int, 1, 4096), help="threads; None is one a core")
+    add("--output", type=Path, default=FIGURES, help="folder for figures and JSON")
+    add("--workers", type=bounded(int, 1, 4096), help="threads; None: one a core, or a process")
+    add("--processes", type=bounded(int, 1, 4096), help="to spread the independent runs over")
     return parser
 
 
@@ -120,9 +123,16 @@ def seeds(seed: int) -> Iterator[int]:
         yield int(generator.integers(2**63))
 
 
-def progress(items: Iterable[Item], label: str) -> Iterable[Item]:
-    """Iterate with a progress bar, which shows only on a terminal."""
-    return tqdm(list(items), desc=label, leave=False, disable=None)
+def take(streams: Iterator[int], count: int) -> list[int]:
+    """The next seeds, for a task to carry with it."""
+    return [next(streams) for _ in range(count)]
+
+
+def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+    """Iterate with a progress bar, which shows only on a terminal and not from a pool's workers."""
+    if multiprocessing.parent_process():
+        return items
+    return tqdm(items, desc=label, total=total, leave=False, disable=None)
 
 
 class Estimate(NamedTuple):
@@ -177,7 +187,8 @@ def write_json(
     Arrays become lists, records become objects, and floats keep `digits` significant figures.
     JSON has no NaN or infinity, so they are null.
     """
-    settings = {k: v for k, v in vars(options).items() if k not in ("output", "workers")}
+    where = "output", "workers", "processes"
+    settings = {name: value for name, value in vars(options).items() if name not in where}
     text = json.dumps(
         _plain({"options": settings} | results, digits), allow_nan=False, separators=(",", ":")
     )

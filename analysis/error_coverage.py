@@ -3,6 +3,8 @@
 import sys
 import warnings
 from collections.abc import Sequence
+from concurrent.futures import Executor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +16,12 @@ from analysis.common import (
     bounded,
     parse_options,
     print_table,
-    progress,
     ratio_of,
     seeds,
     study_parser,
     write_json,
 )
+from analysis.runner import Runner, open_runner
 
 RUNS = 10  # on each series
 
@@ -56,37 +58,44 @@ def build_cases() -> dict[str, Case]:
     }
 
 
-def coverage(case: Case, n_series: int, seed: int, workers: int | None) -> Coverage:
-    """Filter each of `n_series` simulated series several times, since exact answers cost more."""
-    y, streams = smcref.simulate(case.model, case.n_steps, n_series, seed=seed).y, seeds(seed)
-    exact = smcref.exact_filter(case.model, y)
-    rows: list[Floats] = []
+def measure(case: Case, y: Floats, seed: int, workers: int | None) -> Floats:
+    """Filter a series several times, since its exact answer costs more.
+
+    Returns (5, RUNS): the founders, the errors of the two estimates, and their margins.
+    """
+    exact, batch = smcref.exact_filter(case.model, y), np.tile(y, (RUNS, 1, 1))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fewer than .* founders")  # the table counts them
-        for series in y:
-            batch = np.tile(series, (RUNS, 1, 1))
-            run, errors = smcref.genealogy.filter_with_errors(
-                case.model, batch, case.n_particles, seed=next(streams), workers=workers
-            )
-            widths = errors.log_likelihood_margin[:, -1], errors.mean_margin[:, -1, 0]
-            values = run.log_likelihood, run.mean[:, -1, 0]
-            rows.append(np.array([errors.founders[:, -1], *values, *widths]))
-    founders, estimates, margins = np.split(np.stack(rows, axis=1), [1, 3])
-    misses = np.abs(estimates - np.array([exact.log_likelihood, exact.mean[:, -1, 0]])[..., None])
+        run, errors = smcref.genealogy.filter_with_errors(
+            case.model, batch, case.n_particles, seed=seed, workers=workers
+        )
+    misses = run.log_likelihood - exact.log_likelihood, run.mean[:, -1, 0] - exact.mean[-1, 0]
+    margins = errors.log_likelihood_margin[:, -1], errors.mean_margin[:, -1, 0]
+    return np.array([errors.founders[:, -1], *map(np.abs, misses), *margins])
+
+
+def coverage(name: str, case: Case, n_series: int, seed: int, runner: Runner) -> Coverage:
+    y, streams = smcref.simulate(case.model, case.n_steps, n_series, seed=seed).y, seeds(seed)
+    tasks = {
+        s: partial(measure, case, y[s], next(streams), runner.workers) for s in range(n_series)
+    }
+    rows = list(runner.run(name, tasks).values())
+    founders, misses, margins = np.split(np.stack(rows, axis=1), [1, 3])
     offered = np.isfinite(margins).all(axis=0)
     covered = ratio_of(((misses < margins) & offered).sum(axis=2).T, offered.sum(axis=1)[:, None])
     return Coverage(float(np.median(founders)), offered.mean(), covered.at(0), covered.at(1))
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, executor: Executor | None = None) -> int:
     parser = study_parser("error_coverage", __doc__)
     parser.add_argument("--series", type=bounded(int, 10, 10**4), default=100, help="for a case")
     options = parse_options(parser, argv)
     cases, streams = build_cases(), seeds(options.seed)
-    results = {
-        name: coverage(case, options.series, next(streams), options.workers)
-        for name, case in progress(cases.items(), "cases")
-    }
+    with open_runner(options, executor) as runner:
+        results = {
+            name: coverage(name, case, options.series, next(streams), runner)
+            for name, case in cases.items()
+        }
     print_table(
         "Coverage of single-run 95% intervals",
         ["model", "T", "N", "founders", "offered", "log-likelihood", "last mean"],

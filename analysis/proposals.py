@@ -3,6 +3,8 @@
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,13 +22,14 @@ from analysis.common import (
     plain_log_axis,
     plot_points,
     print_table,
-    progress,
     rarely_switching,
     ratio_of,
     seeds,
     study_parser,
+    take,
     write_json,
 )
+from analysis.runner import Runner, open_runner
 
 N_STEPS = 51
 BUDGET = 2000  # "equal time" is that of a bootstrap filter with this many particles
@@ -49,7 +52,19 @@ class Errors(NamedTuple):
     mean: Floats  # (S,): the same for the filtering mean, over steps too
 
 
-def chains(n_series: int, streams: Iterator[int]) -> Iterator[tuple[str, Problem]]:
+class Seeds(NamedTuple):
+    """Those of one proposal on one problem."""
+
+    trials: list[list[int]]  # to time the budget, then each guess at N; none if N is BUDGET
+    runs: dict[float, list[int]]  # by the share of the budget
+
+
+def draw_seeds(streams: Iterator[int], timed: bool, shares: Sequence[float], n_runs: int) -> Seeds:
+    trials = [take(streams, count) for count in (3, 1, 3, 3)] if timed else []
+    return Seeds(trials, {share: take(streams, n_runs) for share in shares})
+
+
+def chains(n_series: int, streams: Iterator[int], runner: Runner) -> Iterator[tuple[str, Problem]]:
     """The benchmark and two rarely switching chains, with exact answers."""
     benchmark, rare = smcref.models.eight_regimes(), rarely_switching(1e-2)
     data = smcref.simulate(rare, N_STEPS, 10 * n_series + 50, seed=next(streams))
@@ -62,8 +77,10 @@ def chains(n_series: int, streams: Iterator[int]) -> Iterator[tuple[str, Problem
         "1 in 10,000, given a switch": (rarely_switching(1e-4), once),
     }
     for name, (model, y) in cases.items():
-        exact = smcref.exact_filter(model, y)
-        yield name, Problem(model, y, np.asarray(exact.log_likelihood), exact.mean)
+        tasks = {s: partial(smcref.exact_filter, model, series) for s, series in enumerate(y)}
+        exact = runner.run("exact answers", tasks).values()
+        log_likelihood = np.array([each.log_likelihood for each in exact])
+        yield name, Problem(model, y, log_likelihood, np.array([each.mean for each in exact]))
 
 
 def other_models() -> dict[str, smcref.Model]:
@@ -89,16 +106,14 @@ def other_models() -> dict[str, smcref.Model]:
     return laws | {f"linear, {k} regimes {gap} apart": linear(k, gap) for k, gap in grid}
 
 
-def measure(
-    problem: Problem, proposal: str, size: int, n_runs: int, streams: Iterator[int]
-) -> Errors:
+def measure(problem: Problem, proposal: str, size: int, run_seeds: list[int]) -> Errors:
+    run_filter = partial(smcref.particle_filter, problem.model, proposal=proposal, workers=1)
+    run_filter(problem.y[:1, :2], 2)  # so that loading the kernels is not timed
     seconds, likelihoods, means = [], [], []
-    for _ in range(n_runs):
+    for seed in run_seeds:
         # One thread's processor time is its wall time on an idle machine, and steadier.
         start = time.process_time()
-        run = smcref.particle_filter(
-            problem.model, problem.y, size, proposal=proposal, seed=next(streams), workers=1
-        )
+        run = run_filter(problem.y, size, seed=seed)
         seconds.append(time.process_time() - start)
         likelihoods.append((run.log_likelihood - problem.log_likelihood) ** 2)
         means.append(((run.mean - problem.mean) ** 2).mean(axis=(1, 2)))
@@ -106,48 +121,59 @@ def measure(
     return Errors(size, milliseconds, np.mean(likelihoods, axis=0), np.mean(means, axis=0))
 
 
-def affordable(problem: Problem, proposal: str, streams: Iterator[int]) -> int:
-    """How many particles a proposal gets in the time of the budget."""
+def curve(problem: Problem, proposal: str, given: Seeds) -> list[Errors]:
+    """A proposal's errors, with shares of the particles that it gets in the time of the budget."""
     sample, size = Problem(problem.model, *(values[:20] for values in problem[1:])), BUDGET
-    if proposal != "bootstrap":
-        budget = measure(sample, "bootstrap", BUDGET, 3, streams).milliseconds
-        for n_runs in (1, 3, 3):  # the fixed cost of a step makes this slightly nonlinear
-            size = max(
-                1,
-                int(size * budget / measure(sample, proposal, size, n_runs, streams).milliseconds),
-            )
-    return size
+    if given.trials:
+        budget = measure(sample, "bootstrap", BUDGET, given.trials[0]).milliseconds
+        for trial in given.trials[1:]:  # the fixed cost of a step makes this slightly nonlinear
+            size = max(1, int(size * budget / measure(sample, proposal, size, trial).milliseconds))
+    return [
+        measure(problem, proposal, max(1, round(share * size)), run_seeds)
+        for share, run_seeds in given.runs.items()
+    ]
 
 
-def curves(problem: Problem, n_runs: int, streams: Iterator[int]) -> dict[str, list[Errors]]:
-    result = {}
-    for proposal in progress(PROPOSAL_COLOURS, "proposals"):
-        size = BUDGET if proposal == "uniform" else affordable(problem, proposal, streams)
-        sizes = [max(1, round(share * size)) for share in SHARES]
-        result[proposal] = [measure(problem, proposal, n, n_runs, streams) for n in sizes]
-    return result
+def curves(
+    problem: Problem, n_runs: int, streams: Iterator[int], runner: Runner
+) -> dict[str, list[Errors]]:
+    tasks = {}
+    for name in PROPOSAL_COLOURS:
+        given = draw_seeds(streams, name not in ("bootstrap", "uniform"), SHARES, n_runs)
+        tasks[name] = partial(curve, problem, name, given)
+    return runner.run("proposals", tasks)
 
 
 def default_against_bootstrap(
-    model: smcref.Model, n_series: int, n_runs: int, streams: Iterator[int]
+    model: smcref.Model, y: Floats, seed: int, given: dict[str, Seeds], workers: int | None
 ) -> tuple[str, Estimate, Estimate]:
     """The default's choice, then its squared error and look-ahead's over the bootstrap's.
 
     Urns and Erlang chains have no exact answer at this length, so the reference is a large run.
     """
-    y = smcref.simulate(model, N_STEPS, n_series, seed=next(streams)).y
-    reference = smcref.particle_filter(model, y, REFERENCE_PARTICLES, seed=next(streams))
+    reference = smcref.particle_filter(model, y, REFERENCE_PARTICLES, seed=seed, workers=workers)
     problem = Problem(model, y, np.asarray(reference.log_likelihood), reference.mean)
-    bootstrap, look_ahead = (
-        measure(problem, name, affordable(problem, name, streams), n_runs, streams).log_likelihood
-        for name in ("bootstrap", "look_ahead")
-    )
+    bootstrap, look_ahead = (curve(problem, *each)[0].log_likelihood for each in given.items())
     ratio = ratio_of(look_ahead, bootstrap)
     return (
         reference.proposal,
         ratio if reference.proposal == "look_ahead" else Estimate(1, 0),
         ratio,
     )
+
+
+def defaults(
+    n_series: int, n_runs: int, streams: Iterator[int], runner: Runner
+) -> dict[str, tuple[str, Estimate, Estimate]]:
+    tasks = {}
+    for name, model in other_models().items():
+        y, seed = smcref.simulate(model, N_STEPS, n_series, seed=next(streams)).y, next(streams)
+        given = {
+            proposal: draw_seeds(streams, proposal != "bootstrap", [1], n_runs)
+            for proposal in ("bootstrap", "look_ahead")
+        }
+        tasks[name] = partial(default_against_bootstrap, model, y, seed, given, runner.workers)
+    return runner.run("other models", tasks)
 
 
 def draw(path: Path, results: dict[str, dict[str, list[Errors]]], gain: Estimate) -> None:
@@ -172,16 +198,21 @@ def draw(path: Path, results: dict[str, dict[str, list[Errors]]], gain: Estimate
         axes[0, 0].legend(ncols=2, columnspacing=0.8)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, executor: Executor | None = None) -> int:
     parser = study_parser("proposals", __doc__)
     parser.add_argument("--series", type=bounded(int, 2, 10_000), default=100, help="of each chain")
     parser.add_argument("--runs", type=bounded(int, 1, 1000), default=3, help="on each series")
     options = parse_options(parser, argv)
     streams, at_budget = seeds(options.seed), SHARES.index(1)
+    with open_runner(options, executor) as runner:
+        results = {
+            name: curves(problem, options.runs, streams, runner)
+            for name, problem in chains(options.series, streams, runner)
+        }
+        others = defaults(max(2, options.series // 4), 2 * options.runs, streams, runner)
 
-    results, summaries = {}, {}
-    for name, problem in chains(options.series, streams):
-        results[name] = by_proposal = curves(problem, options.runs, streams)
+    summaries = {}
+    for name, by_proposal in results.items():
         summaries[name] = table = {
             proposal: [
                 (p.n_particles, p.milliseconds, mean_of(p.log_likelihood), mean_of(p.mean))
@@ -198,11 +229,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     gain = ratio_of(min(errors["bootstrap"], errors["uniform"], key=np.mean), errors["look_ahead"])
     print(f"\nOn the benchmark, look-ahead beats the better of bootstrap and uniform {gain} times.")
 
-    few = max(2, options.series // 4)
-    others = {
-        name: default_against_bootstrap(model, few, 2 * options.runs, streams)
-        for name, model in progress(other_models().items(), "other models")
-    }
     print_table(
         "Squared log-likelihood error over the bootstrap's, in equal time",
         ("model", "the default is", "default", "look-ahead"),

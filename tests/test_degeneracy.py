@@ -3,13 +3,14 @@ import json
 import numpy as np
 
 from analysis.degeneracy.__main__ import main
+from tests.figures import assert_wrote_the_figures
 
 
 def test_command_reports_the_cost_of_the_uniform_proposal(tmp_path, capsys):
     small = ["--particles", "80", "--steps", "25", "--series", "40", "--workers", "1"]
     assert main([*small, "--switching", "rare", "--output", str(tmp_path)]) == 0
     assert "The uniform proposal costs diversity in the past" in capsys.readouterr().out
-    assert len(list(tmp_path.glob("degeneracy*.png"))) == 3
+    assert_wrote_the_figures(tmp_path, "degeneracy")
 
     numbers = json.loads((tmp_path / "degeneracy.json").read_text())
     sampled, law = numbers["equal_weights"], numbers["laws"]["rare"]

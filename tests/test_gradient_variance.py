@@ -7,6 +7,7 @@ from analysis.common import Estimate
 from analysis.gradient_variance.__main__ import main
 from analysis.gradient_variance.measures import decompose, exponent
 from tests.checks import assert_mean
+from tests.figures import assert_wrote_the_figures
 
 
 def test_the_decomposition_is_unbiased_and_its_errors_are_calibrated():
@@ -29,7 +30,7 @@ def test_command_tells_biased_estimators_from_noisy_ones(tmp_path, capsys):
     small = ["--particles", "120", "--steps", "128", "--runs", "30", "--workers", "1"]
     assert main([*small, "--output", str(tmp_path)]) == 0
     assert "Which estimator to use" in capsys.readouterr().out
-    assert len(list(tmp_path.glob("gradient_variance*.png"))) == 2
+    assert_wrote_the_figures(tmp_path, "gradient_variance")
 
     numbers = json.loads((tmp_path / "gradient_variance.json").read_text())
     assert len(numbers["by_length"]) == 8

@@ -11,6 +11,7 @@ from analysis import proposals as study
 from smcref import Gaussian, Linear, Markov
 from tests import reference
 from tests.checks import assert_mean
+from tests.figures import assert_wrote_the_figures
 from tests.zoo import ZOO, scalar_model
 
 MATRIX = np.array([[0.7, 0.3, 0.0], [0.1, 0.6, 0.3], [0.35, 0.15, 0.5]])
@@ -149,3 +150,4 @@ def test_the_study_reports_what_it_measured(tmp_path, monkeypatch, capsys):
     assert rarest["bootstrap"][0][2]["value"] > 100 * rarest["look_ahead"][-1][2]["value"]
     assert "look-ahead beats" in capsys.readouterr().out
     assert (tmp_path / "proposals.png").stat().st_size > 10_000
+    assert_wrote_the_figures(tmp_path, "proposals")

@@ -1,19 +1,22 @@
 """The regime learning study: its gradients, its measures, and the command."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import smcref
+from analysis.regime_learning import __main__ as command
 from analysis.regime_learning import lstm
 from analysis.regime_learning.__main__ import main
 from analysis.regime_learning.recipes import Recipe, train
-from analysis.regime_learning.runs import Experiment
+from analysis.regime_learning.runs import Experiment, Run
 from analysis.regime_learning.summary import forgetting, matching, transition_matrix
 from benchmarks import workloads
 from benchmarks.contestants import with_jax_training, with_smcref
+from tests.figures import assert_wrote_the_figures
 
 TRUTH = smcref.models.eight_regimes()
 
@@ -112,11 +115,11 @@ def test_command_resumes_and_reports(tmp_path, capsys, monkeypatch):
     assert main([*small, "--report"]) == 1
     run, started = Experiment.run, []
 
-    def interrupt_once(experiment, method):
+    def interrupt_once(experiment, method, workers):
         started.append(method)
         if len(started) == 3:
             raise KeyboardInterrupt
-        run(experiment, method)
+        return run(experiment, method, workers)
 
     monkeypatch.setattr(Experiment, "run", interrupt_once)
     assert main(small) == 130
@@ -126,4 +129,25 @@ def test_command_resumes_and_reports(tmp_path, capsys, monkeypatch):
     rows = json.loads((tmp_path / "regime_learning.json").read_text())["tables"]["polya"]
     assert len(rows) == 8
     assert rows["fit"]["mses"] < min(rows[name]["mses"] for name in ("LSTM", "RLDBPF", "DBPF"))
-    assert len(list(tmp_path.glob("*.png"))) == 4
+    assert_wrote_the_figures(tmp_path, "regime_learning")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "folder"),
+    [
+        ("", "figures/partial"),
+        ("--full --laws markov", "figures/partial"),
+        ("--full --methods LSTM", "figures/partial"),
+        ("--full --seeds 1", "figures/partial"),
+        ("--full --seed 1", "figures/partial"),
+        ("--full --epochs 1", "figures/partial"),
+        ("--full --report", "figures/partial"),
+        ("--full", "figures"),
+        ("--output mine", "mine"),
+    ],
+)
+def test_only_the_whole_study_replaces_the_published_one(arguments, folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Experiment, "run", lambda *_: (Run(*np.ones((3, 2)), 1.0), None))
+    monkeypatch.setattr(command, "report", lambda experiments, options: options.output)
+    assert main(arguments.split()) == Path(folder)

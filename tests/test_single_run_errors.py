@@ -7,6 +7,7 @@ import smcref
 from analysis import error_coverage
 from smcref import genealogy
 from tests import reference
+from tests.figures import assert_wrote_the_figures
 
 MODEL = smcref.models.eight_regimes()
 CASE = reference.eight_regimes("markov")[0]
@@ -95,6 +96,7 @@ def test_coverage_study(tmp_path, monkeypatch):
         error_coverage, "build_cases", lambda: {"a": error_coverage.Case(model, 5, 500)}
     )
     assert error_coverage.main(["--series", "60", "--workers", "1", "--output", str(tmp_path)]) == 0
+    assert_wrote_the_figures(tmp_path, "error_coverage")
     numbers = json.loads((tmp_path / "error_coverage.json").read_text())["a"]
     for name in ("log_likelihood", "mean"):
         assert numbers[name]["value"] == pytest.approx(0.95, abs=3.5 * np.sqrt(0.95 * 0.05 / 600))

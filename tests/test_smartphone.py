@@ -12,6 +12,7 @@ from analysis.smartphone.drives import Drive, DriveError, metres_per_degree, rea
 from analysis.smartphone.motion import MIN_SD, ONE_REGIME, THREE_REGIMES, fit
 from analysis.smartphone.study import GAIN, KALMAN, RAW, SWITCHING, evaluate
 from analysis.smartphone.synthetic import write_drive
+from tests.figures import assert_wrote_the_figures
 
 
 @pytest.fixture
@@ -126,6 +127,11 @@ def test_command(path, tmp_path, capsys, n_files):
     assert all(each["log_likelihood"][GAIN]["value"] > 0 for each in scores.values())
     assert "Three regimes against one" in capsys.readouterr().out
     assert (tmp_path / "smartphone.png").stat().st_size > 10_000
+
+
+def test_with_no_file_the_drives_are_synthetic(tmp_path):
+    assert main(["--particles", "20", "--iterations", "1", "--output", str(tmp_path)]) == 0
+    assert_wrote_the_figures(tmp_path, "smartphone_synthetic")
 
 
 def test_command_names_a_missing_file(tmp_path, capsys):

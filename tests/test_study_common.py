@@ -1,11 +1,13 @@
 import argparse
 import json
+import re
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
 from analysis import common
+from tests.figures import FIGURES
 
 
 def test_json_is_strictly_valid(tmp_path):
@@ -42,6 +44,15 @@ def test_bad_options_are_explained(arguments, message, capsys):
     with pytest.raises(SystemExit, match="2"):
         common.parse_options(parser, arguments)
     assert message in capsys.readouterr().err
+
+
+def test_make_figures_runs_the_study_behind_every_file():
+    makefile = (FIGURES.parent / "Makefile").read_text()
+    listed, recipe = re.search(r"STUDIES := (.*?)\n.*\nfigures:(.*?)\n\n", makefile, re.S).groups()
+    studies = (*listed.split(), *re.findall(r"analysis\.(\w+)", recipe))
+    assert [
+        path.name for path in FIGURES.glob("[!.]*.*") if not path.name.startswith(studies)
+    ] == []
 
 
 def test_error_of_a_ratio_is_its_spread_over_repeats():

@@ -12,6 +12,7 @@ from analysis.variance_gap import Ancestor, Predictive, study, variance_gap, who
 from analysis.variance_gap.__main__ import main
 from analysis.variance_gap.averages import benchmark_predictive, sign_curve
 from tests import reference
+from tests.figures import assert_wrote_the_figures
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def test_command_passes_and_matches_the_reference(run_command, tmp_path, capsys)
     status, numbers = run_command()
     assert status == 0 and numbers["identity_holds"]
     assert "Verdict: PASS" in capsys.readouterr().out
-    assert len(list(tmp_path.glob("variance_gap*.png"))) == 3
+    assert_wrote_the_figures(tmp_path, "variance_gap")
     cases = {
         (case["ancestor"]["regime"], case["ancestor"]["state"]): case
         for case in numbers["laws"]["markov"]["cases"]

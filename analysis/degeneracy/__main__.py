@@ -3,6 +3,7 @@ scheme, ESS threshold and number of particles."""
 
 import sys
 from collections.abc import Sequence
+from concurrent.futures import Executor
 
 from analysis.common import (
     LAW_NAMES,
@@ -15,6 +16,7 @@ from analysis.common import (
 )
 from analysis.degeneracy.figures import draw_figures
 from analysis.degeneracy.study import Results, run_study
+from analysis.runner import open_runner
 
 LAGS = [1, 5, 20]
 PAST = 5  # the lag that stands for the past in the finding
@@ -71,7 +73,7 @@ def print_tables(results: Results, n_particles: int) -> None:
     )
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, executor: Executor | None = None) -> int:
     parser = study_parser("degeneracy", __doc__)
     add, laws = parser.add_argument, ["markov", "polya", "rare"]
     add("--switching", nargs="+", choices=list(LAW_NAMES), default=laws, help="switching laws")
@@ -79,14 +81,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--steps", type=bounded(int, LAGS[-1] + 1, 2000), default=101, help="length of a series")
     add("--series", type=bounded(int, 10, 2000), default=200, help="series to average over")
     options = parse_options(parser, argv)
-    results = run_study(
-        options.switching,
-        options.particles,
-        options.steps,
-        options.series,
-        options.seed,
-        options.workers,
-    )
+    with open_runner(options, executor) as runner:
+        results = run_study(
+            options.switching,
+            options.particles,
+            options.steps,
+            options.series,
+            options.seed,
+            runner,
+        )
     print_tables(results, options.particles)
     print(f"\n{finding(results)}.")
     write_json(options, "degeneracy", results._asdict(), digits=4)

@@ -1,12 +1,14 @@
 """Measure genealogies on the eight-regime benchmark, changing one option at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import smcref
-from analysis.common import Estimate, Floats, mean_of, progress, rarely_switching, ratio_of, seeds
+from analysis.common import Estimate, Floats, mean_of, rarely_switching, ratio_of, seeds
+from analysis.runner import Runner
 from smcref import genealogy
 
 RARE_SWITCH = 0.01  # the chance a step of leaving a regime, in the chain that switches rarely
@@ -44,15 +46,22 @@ def build_model(switching: str) -> smcref.Model:
     return rarely_switching(RARE_SWITCH) if rare else smcref.models.eight_regimes(switching)
 
 
-def measure(
+def plan(
     model: smcref.Model, x: Floats, y: Floats, streams: Iterator[int], **options: Any
+) -> Callable[[], Samples]:
+    """The task of measuring a batch, a few series at a time, with a seed for each few."""
+    count = max(1, _HISTORY_SIZE // (y.shape[1] * options["n_particles"]))
+    pieces = [(slice(first, first + count), next(streams)) for first in range(0, len(y), count)]
+    return partial(measure, model, x, y, pieces, **options)
+
+
+def measure(
+    model: smcref.Model, x: Floats, y: Floats, pieces: list[tuple[slice, int]], **options: Any
 ) -> Samples:
-    """Filter a batch, a few series at a time, and describe each one's genealogy."""
-    size = y.shape[1] * options["n_particles"]
-    batch, rows = max(1, _HISTORY_SIZE // size), []
-    for first in range(0, len(y), batch):
-        span = slice(first, first + batch)
-        run = smcref.particle_filter(model, y[span], history=True, seed=next(streams), **options)
+    """Filter the series, and describe each one's genealogy."""
+    size, rows = y.shape[1] * options["n_particles"], []
+    for span, seed in pieces:
+        run = smcref.particle_filter(model, y[span], history=True, seed=seed, **options)
         assert run.history is not None
         errors = ((run.mean - x[span]) ** 2).mean(axis=(1, 2))
         for s, error in enumerate(errors):
@@ -80,7 +89,7 @@ def run_study(
     n_steps: int,
     n_series: int,
     seed: int,
-    workers: int | None,
+    runner: Runner,
 ) -> Results:
     """The first value of each option is the base, which holds while another option varies."""
     streams = seeds(seed)
@@ -91,18 +100,22 @@ def run_study(
         "ess_threshold": (1.0, 0.5, 0.1),
         "n_particles": sizes,
     }
-    base = {option: values[0] for option, values in options.items()} | {"workers": workers}
+    base = {option: values[0] for option, values in options.items()} | {"workers": runner.workers}
     changes = [(option, value) for option, values in options.items() for value in values[1:]]
 
     laws = {}
     for name in dict.fromkeys(switching):
         model = build_model(name)
         data = smcref.simulate(model, n_steps, n_series, seed=next(streams))
-        baseline = measure(model, data.x, data.y, streams, **base)
+        task = partial(plan, model, data.x, data.y, streams, **base)
+        tasks = {None: task()} | {
+            (option, value): task(**{option: value}) for option, value in changes
+        }
+        found = runner.run(name, tasks)
+        baseline = found[None]
         samples = {option: {base[option]: baseline} for option in options}
-        for option, value in progress(changes, name):
-            changed = base | {option: value}
-            samples[option][value] = measure(model, data.x, data.y, streams, **changed)
+        for option, value in changes:
+            samples[option][value] = found[option, value]
         uniform = samples["proposal"]["uniform"]
         laws[name] = LawResults(
             {
@@ -117,7 +130,7 @@ def run_study(
 
     # With nothing observed, a bootstrap filter's weights are equal.
     missing, neutral = np.full((n_series, n_steps, 1), np.nan), base | {"resampling": "multinomial"}
-    blind = measure(build_model("markov"), missing, missing, streams, **neutral)
+    blind = plan(build_model("markov"), missing, missing, streams, **neutral)()
     theory = {size: genealogy.neutral_ancestor_counts(size, n_steps - 1) for size in sizes}
     return Results(laws, theory, mean_of(blind.ancestors))
 

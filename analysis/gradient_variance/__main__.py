@@ -3,12 +3,14 @@ the series length T and the number of particles N grow."""
 
 import sys
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 from analysis.common import Estimate, bounded, parse_options, print_table, study_parser, write_json
 from analysis.gradient_variance.figures import draw_figures
 from analysis.gradient_variance.measures import Ancestry, Errors, exponent, quotient
 from analysis.gradient_variance.study import CONSISTENT, Results, Sweep, run_study
+from analysis.runner import open_runner
 
 _COLUMNS = ["N", "squared bias", "variance", "ms", "MSE x seconds"]
 
@@ -114,16 +116,15 @@ def advice(results: Results) -> list[list[object]]:
     ]
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, executor: Executor | None = None) -> int:
     parser = study_parser("gradient_variance", __doc__)
     add = parser.add_argument
     add("--particles", type=bounded(int, 80, 5000), default=500, help="N; N / 4 and 4 N run too")
     add("--steps", type=bounded(int, 128, 10_000), default=1000, help="the longest series")
     add("--runs", type=bounded(int, 10, 10_000), default=64, help="of each estimator in each case")
     options = parse_options(parser, argv)
-    results = run_study(
-        options.particles, options.steps, options.runs, options.seed, options.workers
-    )
+    with open_runner(options, executor) as runner:
+        results = run_study(options.particles, options.steps, options.runs, options.seed, runner)
     summary = summarise(results)
     print_tables(results, summary)
     print(f"\n{finding(results, summary)}.")

@@ -1,10 +1,13 @@
 """Run every estimator against the exact score, as the series and the filter grow."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import smcref
-from analysis.common import Floats, progress, seeds
+from analysis.common import Floats, seeds, take
 from analysis.gradient_variance.measures import Ancestry, Errors, measure_ancestry, measure_errors
+from analysis.runner import Runner
 
 CONSISTENT = ("path", "fisher", "marginal", "paris")
 ESTIMATORS = (*CONSISTENT, "fixed_lag", "frozen", "truncated", "soft")
@@ -49,29 +52,34 @@ def solve(model: smcref.Model, y: Floats) -> Problem:
     return Problem(model, y, smcref.FlatView(model).flatten(smcref.exact_score(model, y).gradient))
 
 
-def run_study(
-    n_particles: int, n_steps: int, n_runs: int, seed: int, workers: int | None
-) -> Results:
+def run_study(n_particles: int, n_steps: int, n_runs: int, seed: int, runner: Runner) -> Results:
     """The shorter series are the first steps of the longest."""
     streams = seeds(seed)
     model, eight = two_regimes(), smcref.models.eight_regimes()
     y = smcref.simulate(model, n_steps, seed=next(streams)).y
     lengths = [round(n_steps / SIZE_STEP**power) for power in (3, 2, 1, 0)]
     sizes = [n_particles // SIZE_STEP, n_particles, n_particles * SIZE_STEP]
-    problems = [solve(model, y[:length]) for length in progress(lengths, "exact scores")]
+    solutions = {length: partial(solve, model, y[:length]) for length in lengths}
+    problems = list(runner.run("exact scores", solutions).values())
     benchmark = solve(eight, smcref.simulate(eight, BENCHMARK_STEPS, seed=next(streams)).y)
 
-    def errors(problem: Problem, size: int, estimator: str, **options: Any) -> Errors:
+    def task(problem: Problem, size: int, estimator: str, **options: Any) -> Callable[[], Errors]:
         size = max(2, size // MARGINAL_SHARE) if estimator == "marginal" else size
-        options |= {"estimator": estimator, "proposal": PROPOSAL, "workers": workers}
-        return measure_errors(*problem, size, n_runs, seed=next(streams), **options)
+        options |= {"estimator": estimator, "proposal": PROPOSAL, "workers": runner.workers}
+        return partial(measure_errors, *problem, size, n_runs, seed=next(streams), **options)
 
     def sweep(label: str, cases: list[tuple[Problem, int]]) -> Sweep:
-        return {e: [errors(*case, e) for case in cases] for e in progress(ESTIMATORS, label)}
+        tasks = {(e, i): task(*case, e) for e in ESTIMATORS for i, case in enumerate(cases)}
+        found = runner.run(label, tasks)
+        return {e: [found[e, i] for i in range(len(cases))] for e in ESTIMATORS}
 
-    def ancestry(problem: Problem, size: int) -> Ancestry:
-        tree_seeds = [next(streams) for _ in range(_N_TREES)]
-        return measure_ancestry(problem.model, problem.y, size, tree_seeds, proposal=PROPOSAL)
+    def ancestry(cases: list[tuple[Problem, int]]) -> list[Ancestry]:
+        measure = partial(measure_ancestry, proposal=PROPOSAL)
+        tasks = {
+            i: partial(measure, problem.model, problem.y, size, take(streams, _N_TREES))
+            for i, (problem, size) in enumerate(cases)
+        }
+        return list(runner.run("ancestors", tasks).values())
 
     longer = [(problem, n_particles) for problem in problems]
     wider = [(problems[1], size) for size in sizes]
@@ -82,12 +90,12 @@ def run_study(
         by_length,
         sweep("particles", wider),
         sweep("benchmark", [(benchmark, size) for size in sizes]),
-        [ancestry(*case) for case in progress(longer, "ancestors")],
-        [ancestry(*case) for case in wider],
-        errors(problems[-1], max(matched, 1), "fisher"),
-        {
-            steps: errors(problems[-2], n_particles, "paris", backward_steps=steps)
-            for steps in progress((1, 2, 4), "backward steps")
-        },
+        ancestry(longer),
+        ancestry(wider),
+        runner.run("equal time", {0: task(problems[-1], max(matched, 1), "fisher")})[0],
+        runner.run(
+            "backward steps",
+            {n: task(problems[-2], n_particles, "paris", backward_steps=n) for n in (1, 2, 4)},
+        ),
         {"longest": sum(problems[-1].exact ** 2), "benchmark": sum(benchmark.exact**2)},
     )

@@ -1,28 +1,31 @@
 """Rebuild the tables of Brady and Li's talk, with rows for smcref.fit and the exact filter.
 
 By default this is a quick run with little training. Finished runs are kept, so an interrupted
-study goes on where it stopped.
+study goes on where it stopped. Only the whole study replaces the results in figures/; anything less
+goes to figures/partial/.
 """
 
 import argparse
 import sys
 from collections.abc import Sequence
+from concurrent.futures import Executor
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
-import numpy as np
-
 from analysis.common import (
+    FIGURES,
     LAW_NAMES,
     bounded,
     parse_options,
     print_table,
-    progress,
     study_parser,
     write_json,
 )
 from analysis.regime_learning import figures
 from analysis.regime_learning.runs import METHODS, Experiment, Sizes
 from analysis.regime_learning.summary import PAPER_MSE, TALK_RMSE, Row, collect
+from analysis.runner import open_runner
 
 NAME = "regime_learning"
 NAMES = LAW_NAMES | {"plane": "The plane model"}
@@ -62,6 +65,15 @@ def n_seeds(method: str, law: str, options: argparse.Namespace) -> int:
     return int(options.seeds or ((10 if headline else 3) if options.full else 1))
 
 
+def asks_for_the_whole_study(options: argparse.Namespace) -> bool:
+    return bool(
+        options.full
+        and (options.seed, options.seeds, options.sizes) == (0, None, Sizes())
+        and set(options.laws) == set(METHODS_OF)
+        and {"RSPF", *options.methods} == set(METHODS)
+    )
+
+
 def print_rows(law: str, rows: dict[str, Row]) -> None:
     def cells(name: str, row: Row) -> list[object]:
         talk, paper = TALK_RMSE.get(law, {}).get(name), PAPER_MSE.get(law, {}).get(name)
@@ -96,6 +108,8 @@ def report(experiments: dict[str, list[Experiment]], options: argparse.Namespace
     if options.sizes != Sizes():
         print(f"\nThis run had {options.sizes}.\nThe published rows need --full.")
 
+    options.output.mkdir(exist_ok=True)
+
     def path(suffix: str) -> Path:
         return Path(options.output, f"{NAME}_{suffix}.png")
 
@@ -112,30 +126,37 @@ def report(experiments: dict[str, list[Experiment]], options: argparse.Namespace
     return 0
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, executor: Executor | None = None) -> int:
     options = parse(argv)
     experiments = {
         law: [
-            Experiment(law, repeat, options.seed, options.sizes, options.runs, options.workers)
+            Experiment(law, repeat, options.seed, options.sizes, options.runs)
             for repeat in range(n_seeds("RSPF", law, options))
         ]
         for law in options.laws
     }
     # Seed by seed, so that a study cut short still fills every row.
-    plan = [
+    in_order = sorted(chain(*experiments.values()), key=lambda experiment: experiment.repeat)
+    unfinished = [
         (experiment, method)
-        for experiment in sorted(np.concatenate([*experiments.values()]), key=lambda e: e.repeat)
+        for experiment in in_order
         for method in dict.fromkeys(["RSPF", *options.methods])
         if method in METHODS_OF[experiment.law]
         and experiment.repeat < n_seeds(method, experiment.law, options)
-        and not (options.report or experiment.finished(method))
+        and not experiment.finished(method)
     ]
-    try:
-        for experiment, method in progress(plan, "runs"):
-            experiment.run(method)
-    except KeyboardInterrupt:
-        print("Stopped. The same command goes on from here.", file=sys.stderr)
-        return 130
+    if not options.report:
+        try:
+            with open_runner(options, executor) as runner:
+                tasks = {run: partial(Experiment.run, *run, runner.workers) for run in unfinished}
+                runner.run("runs", tasks, lambda run, outcome: Experiment.keep(*run, outcome))
+        except KeyboardInterrupt:
+            print("Stopped. The same command goes on from here.", file=sys.stderr)
+            return 130
+    # The published results take over an hour to make, so nothing less may replace them.
+    whole = asks_for_the_whole_study(options) and not (options.report and unfinished)
+    if not whole and options.output.resolve() == FIGURES.resolve():
+        options.output /= "partial"
     return report(experiments, options)
 
 

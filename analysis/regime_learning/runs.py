@@ -36,6 +36,9 @@ class Run(NamedTuple):
     seconds: float  # of processor time, in training
 
 
+Outcome = tuple[Run, smcref.Model | None]  # with the model, if one was learned
+
+
 @dataclass(frozen=True)
 class Experiment:
     """The data of one switching law and repeat, and the runs on them."""
@@ -45,7 +48,6 @@ class Experiment:
     seed: int
     sizes: Sizes
     root: Path
-    workers: int | None = None
 
     @property
     def truth(self) -> smcref.Model:
@@ -75,7 +77,7 @@ class Experiment:
         errors, first_series, curve = map(np.array, arrays)
         return Run(errors, first_series, curve, seconds)
 
-    def _learn(self, method: str) -> tuple[Any, list[float]]:
+    def _learn(self, method: str, workers: int | None) -> tuple[Any, list[float]]:
         """A model, or the LSTM's weights; and the learning curve."""
         if method in ("RSPF", "exact"):
             return self.truth, []
@@ -84,35 +86,40 @@ class Experiment:
             needed, size = self.truth.n_regimes, self.truth.state_size
             count = needed if method == "fit" else math.ceil(1.5 * needed)
             start = smcref.models.neural_regimes(count, state_size=size, observation_size=size)
-            result = smcref.fit(start, training.y, training.x, seed=seed, workers=self.workers)
+            result = smcref.fit(start, training.y, training.x, seed=seed, workers=workers)
             return result.model, [point.validation_loss for point in result.history]
         rng = np.random.default_rng(seed)
         rest = training, self.data("validation"), self.sizes.n_epochs, rng
         if method == "LSTM":
             return train(lstm.random_weights(rng), lstm.error_gradient, lstm.predict, *rest)
         name = method.removesuffix(WITH_LIKELIHOOD)
-        recipe = Recipe(name, name != method, self.truth, rng, self.workers)
+        recipe = Recipe(name, name != method, self.truth, rng, workers)
         best, curve = train(recipe.start, recipe.gradient, recipe.predict, *rest, recipe.constrain)
         return recipe.model(best), curve
 
-    def run(self, method: str) -> None:
-        """Train and test a method, and keep the result."""
-        path, test, began = self._path(method), self.data("test"), time.process_time()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        learned, curve = self._learn(method)
+    def run(self, method: str, workers: int | None) -> Outcome:
+        """Train and test a method. This touches no file, so it may run on another machine."""
+        test, began = self.data("test"), time.process_time()
+        learned, curve = self._learn(method, workers)
         seconds = time.process_time() - began
         if method == "LSTM":
             estimates = lstm.predict(learned, test.y[..., 0])[..., None]
         elif method == "exact":
             estimates = smcref.exact_filter(learned, test.y).mean
         else:
-            if method != "RSPF":
-                smcref.save(learned, self._path(method, "model"))
-            options: dict[str, Any] = {"seed": self._seed_for("filter"), "workers": self.workers}
+            options: dict[str, Any] = {"seed": self._seed_for("filter"), "workers": workers}
             size = self.sizes.n_particles
             run = smcref.particle_filter(learned, test.y, size, proposal="uniform", **options)
             estimates = run.mean
         errors = np.mean((estimates - test.x) ** 2, axis=(1, 2))
+        model = None if method in ("LSTM", "exact", "RSPF") else learned
+        return Run(errors, estimates[0, :, 0], np.array(curve), seconds), model
+
+    def keep(self, method: str, outcome: Outcome) -> None:
+        path, (run, model) = self._path(method), outcome
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if model is not None:
+            smcref.save(model, self._path(method, "model"))
         draft = path.with_suffix(".tmp")  # so that an interruption leaves no half of a run
-        draft.write_text(json.dumps([errors.tolist(), estimates[0, :, 0].tolist(), curve, seconds]))
+        draft.write_text(json.dumps(run, default=np.ndarray.tolist))
         draft.replace(path)

@@ -5,6 +5,8 @@ import argparse
 import sys
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import Executor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ from analysis.common import (
     study_parser,
     write_json,
 )
+from analysis.runner import open_runner
 from analysis.smartphone.drives import COLUMNS, Drive, DriveError, read_drive
 from analysis.smartphone.figures import draw
 from analysis.smartphone.motion import ONE_REGIME, REGIMES, THREE_REGIMES, Motion, fit
@@ -96,7 +99,7 @@ def load(options: argparse.Namespace) -> list[Drive]:
     ]
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, executor: Executor | None = None) -> int:
     parser = study_parser("smartphone", __doc__)
     add = parser.add_argument
     add(
@@ -117,17 +120,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.exit(2, f"{parser.prog}: error: {error}\n")
 
     size, seed = options.particles, options.seed
-    single, switching = (
-        fit(start, first.fixes, max(size // 20, 10), options.iterations, seed)
-        for start in (ONE_REGIME, THREE_REGIMES)
-    )
-    print_models(first.name, single, switching)
-    results = {}
-    for number, drive in enumerate(others, start=2):
-        name = f"{drive.name} (file {number})" if drive.name in results else drive.name
-        results[name] = evaluate(drive, single, switching, size, seed, options.workers)
-        print_scores(name, results[name][0])
+    with open_runner(options, executor) as runner:
+        fits = {
+            i: partial(fit, start, first.fixes, max(size // 20, 10), options.iterations, seed)
+            for i, start in enumerate((ONE_REGIME, THREE_REGIMES))
+        }
+        single, switching = runner.run("models", fits).values()
+        print_models(first.name, single, switching)
+        tests = {}
+        for number, drive in enumerate(others, start=2):
+            name = f"{drive.name} (file {number})" if drive.name in tests else drive.name
+            tests[name] = partial(evaluate, drive, single, switching, size, seed, runner.workers)
+        results = runner.run("drives", tests)
     scores = {name: result[0] for name, result in results.items()}
+    for name, each in scores.items():
+        print_scores(name, each)
     title = "Synthetic data. " * (not options.files) + finding(list(scores.values()))
     print(f"\n{title}")
     stem = "smartphone" if options.files else "smartphone_synthetic"

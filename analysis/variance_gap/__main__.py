@@ -3,10 +3,12 @@ weights. Exits with status 1 if the filter's weights contradict their identity."
 
 import sys
 from collections.abc import Sequence
+from concurrent.futures import Executor
 
 import numpy as np
 
 from analysis.common import Z_95, bounded, parse_options, print_table, study_parser, write_json
+from analysis.runner import open_runner
 from analysis.variance_gap.averages import COUNTEREXAMPLE
 from analysis.variance_gap.figures import draw_figures
 from analysis.variance_gap.study import Results, run_study
@@ -81,7 +83,7 @@ def print_verdict(results: Results) -> None:
     print("Verdict:", "PASS" if results.holds else "FAIL, the weights contradict the identity")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, executor: Executor | None = None) -> int:
     parser = study_parser("variance_gap", __doc__)
     add = parser.add_argument
     add("--switching", nargs="+", choices=LAWS, default=list(LAWS[:2]), help="switching laws")
@@ -90,14 +92,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--series", type=bounded(int, 10, 10**4), default=300, help="for the whole filter's error")
     options = parse_options(parser, argv)
     print("Running the study. The first run also compiles the kernels.", file=sys.stderr)
-    results = run_study(
-        options.switching,
-        options.noise,
-        options.samples,
-        options.series,
-        options.seed,
-        options.workers,
-    )
+    with open_runner(options, executor) as runner:
+        results = run_study(
+            options.switching, options.noise, options.samples, options.series, options.seed, runner
+        )
     print_tables(results)
     print_verdict(results)
     write_json(options, "variance_gap", {"identity_holds": results.holds, **results._asdict()})

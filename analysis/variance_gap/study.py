@@ -1,16 +1,17 @@
 """The four parts of the talk's argument, run on the eight-regime benchmark."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 import smcref
 from analysis.common import Estimate, Floats, progress, seeds
+from analysis.runner import Runner
 from analysis.variance_gap.averages import (
     SHARPNESS,
     AverageGap,
-    Predictive,
     SignCurve,
     benchmark_predictive,
     sign_curve,
@@ -85,16 +86,16 @@ def run_study(
     n_samples: int,
     n_series: int,
     seed: int,
-    workers: int | None,
+    runner: Runner,
 ) -> Results:
     """`noise` is the observation variance."""
     streams, n_draws = seeds(seed), min(n_samples // 5, 100_000)
-    levels = progress(sorted({*NOISES, noise}), "quadrature")
-    predictives: dict[float, Predictive] = {level: benchmark_predictive(level) for level in levels}
+    levels = {level: partial(benchmark_predictive, level) for level in sorted({*NOISES, noise})}
+    predictives = runner.run("quadrature", levels)
     laws = {}
     for name in progress(dict.fromkeys(switching), "switching laws"):
         model = smcref.models.eight_regimes(name, observation_variance=noise)
-        identity, *cases = _check_identity(model, n_samples, streams)
+        identity, *cases = _check_identity(model, n_samples, streams, runner)
         second_moments = likelihood_moments(model, FINE_Y[:, None], 0.0, tolerance=1e-6).moments[1]
         by_noise = {level: p.average_gap(identity.regime_probs) for level, p in predictives.items()}
         laws[name] = LawResults(
@@ -104,14 +105,21 @@ def run_study(
             by_noise[noise],
             sample_average_gap(model, identity.ancestor, n_draws, next(streams)),
             by_noise,
-            whole_filter(model, n_series, next(streams), workers),
+            whole_filter(model, n_series, next(streams), runner),
         )
-    return Results(laws, *(sign_curve(ratio, n_draws, next(streams)) for ratio in (1.0, SHARPNESS)))
+    curves = {
+        ratio: partial(sign_curve, ratio, n_draws, next(streams)) for ratio in (1.0, SHARPNESS)
+    }
+    return Results(laws, *runner.run("two regimes", curves).values())
 
 
 def _check_identity(
-    model: smcref.Model, n_samples: int, streams: Iterator[int]
-) -> Iterator[VarianceGap]:
-    for state, regime, y in progress([(0.0, 0, list(Y)), *CASES], "identity"):
+    model: smcref.Model, n_samples: int, streams: Iterator[int], runner: Runner
+) -> list[VarianceGap]:
+    tasks = {}
+    for i, (state, regime, y) in enumerate([(0.0, 0, list(Y)), *CASES]):
         ancestor = ancestor_after(model, (*PAST, regime), state)
-        yield variance_gap(model, y, ancestor, n_samples=n_samples, seed=next(streams))
+        tasks[i] = partial(
+            variance_gap, model, y, ancestor, n_samples=n_samples, seed=next(streams)
+        )
+    return list(runner.run("identity", tasks).values())

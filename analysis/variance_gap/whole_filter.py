@@ -1,11 +1,13 @@
 """What the regime proposal does to the resampled particles, and to the filter's error."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import smcref
-from analysis.common import Estimate, Floats, mean_of, progress, ratio_of, seeds
+from analysis.common import Estimate, Floats, mean_of, ratio_of, seeds
+from analysis.runner import Runner
 from analysis.variance_gap.one_step import PROPOSALS, raw_weights
 
 N_STEPS = 51
@@ -21,33 +23,47 @@ class WholeFilter(NamedTuple):
     resampled_ratio: dict[int, Estimate]  # the same by N, each over MEASURES
 
 
-def whole_filter(model: smcref.Model, n_series: int, seed: int, workers: int | None) -> WholeFilter:
+def whole_filter(model: smcref.Model, n_series: int, seed: int, runner: Runner) -> WholeFilter:
     """Filter the same simulated series under each proposal."""
     streams = seeds(seed)
     data = smcref.simulate(model, N_STEPS, n_series, seed=next(streams))
 
-    def running(proposal: str, size: int, history: bool) -> smcref.Filter:
-        return smcref.Filter(
-            model, size, proposal=proposal, history=history, seed=next(streams), workers=workers
-        )
+    def options(proposal: str) -> dict[str, Any]:
+        return {"proposal": proposal, "seed": next(streams), "workers": runner.workers}
 
-    errors = {name: np.empty((n_series, len(SIZES))) for name in (*PROPOSALS, "mixture")}
-    for name, i in progress(((n, i) for n in errors for i in range(len(SIZES))), "whole filter"):
-        mean = running(name, SIZES[i], history=False).update(data.y).mean
-        errors[name][:, i] = ((mean - data.x) ** 2).mean(axis=(1, 2))
+    names = (*PROPOSALS, "mixture")
+    filters = {
+        (name, size): partial(_squared_errors, model, data, size, **options(name))
+        for name in names
+        for size in SIZES
+    }
+    found = runner.run("whole filter", filters)
+    errors = {name: np.column_stack([found[name, size] for size in SIZES]) for name in names}
 
-    resampled = {}
-    for size in progress(SHOWN_SIZES, "resampled particles"):
+    clouds = {}
+    for size in SHOWN_SIZES:
         # Large clouds are less noisy, so fewer series do.
         y = data.y[: max(10, n_series * SHOWN_SIZES[0] // size)]
-        bootstrap, uniform = (_resampled(running(name, size, True), y) for name in PROPOSALS)
-        resampled[size] = ratio_of(uniform, bootstrap)
+        for name in PROPOSALS:
+            clouds[name, size] = partial(_resampled, model, y, size, **options(name))
+    found = runner.run("resampled particles", clouds)
+    resampled = {n: ratio_of(found["uniform", n], found["bootstrap", n]) for n in SHOWN_SIZES}
     mse = {name: mean_of(values) for name, values in errors.items()}
     return WholeFilter(SIZES, mse, ratio_of(errors["uniform"], errors["bootstrap"]), resampled)
 
 
-def _resampled(running: smcref.Filter, y: Floats) -> Floats:
+def _squared_errors(
+    model: smcref.Model, data: smcref.Simulation, size: int, **options: Any
+) -> Floats:
+    """The filtering mean's, for each series."""
+    mean = smcref.particle_filter(model, data.y, size, **options).mean
+    errors: Floats = ((mean - data.x) ** 2).mean(axis=(1, 2))
+    return errors
+
+
+def _resampled(model: smcref.Model, y: Floats, size: int, **options: Any) -> Floats:
     """MEASURES for each series, (S, 3), averaged over the filter's own resampling steps."""
+    running = smcref.Filter(model, size, history=True, **options)
     run, measures = running.update(y[:, :1]), []
     for t in range(1, y.shape[1]):
         before, run = run, running.update(y[:, t : t + 1])
