@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from smcref.arrays import Floats, Indices, Integers, check_choice
+from smcref.arrays import Floats, Indices, Integers, as_floats, check_choice
 from smcref.binding import Binding
 from smcref.kernels.interface import Adjoints
 from smcref.kernels.pointwise import Points, apply_at_points
@@ -130,8 +130,10 @@ class Pointwise:
         """
         points, width = self._points(role, job, argument, given, regimes, inputs, previous)
         count = len(points.regimes)
-        bar = np.asarray(bar, dtype=float)
+        bar = _floats("bar", bar)
         bar = _rows("bar", bar[:, None] if width == 1 == bar.ndim else bar, width)
+        if len(bar) not in (1, count):
+            raise ValueError(f"bar must have 1 or {count} rows, one for each point; got {len(bar)}")
         slots = np.zeros((1, self._binding.n_slots))
         adjoints = Adjoints(np.zeros_like(points.argument), np.zeros_like(points.given), slots)
         if width:
@@ -178,6 +180,8 @@ class Pointwise:
             _rows("given", given, given_size),
             _rows("the argument", argument, widths[job][0]),
         )
+        if role == "switching" and model.switching.memory_is_counts:
+            _check_counts(arrays[2])
         inputs = _rows("inputs", inputs, model.n_inputs)
         lengths = {len(array) for array in (*arrays, inputs)} - {1}
         if len(lengths) > 1:
@@ -203,8 +207,21 @@ def draw_noise(law: Part, count: int, rng: np.random.Generator) -> Floats:
     return np.hstack([normals, rng.random((count, law.n_uniforms))])
 
 
+def _floats(name: str, values: ArrayLike) -> Floats:
+    """Float arrays pass without a copy, and no value is refused for being NaN or infinite."""
+    if type(values) is np.ndarray and values.dtype == np.float64:
+        return values
+    return as_floats(name, values, allow=(np.nan, np.inf, -np.inf))
+
+
+def _check_counts(memory: Floats) -> None:
+    for extreme in (memory.min(initial=0.0), memory.max(initial=0.0)):
+        if not 0 <= extreme < np.inf:
+            raise ValueError(f"memory must hold counts 0, 1, 2, ... for this law, got {extreme}")
+
+
 def _rows(name: str, values: ArrayLike | None, width: int) -> Floats:
-    array = np.atleast_2d(np.asarray(np.empty(0) if values is None else values, dtype=np.float64))
+    array = np.atleast_2d(_floats(name, np.empty(0) if values is None else values))
     if array.ndim != 2 or array.shape[1] != width:
         raise ValueError(f"{name} must have shape ({width},) or (M, {width}), got {array.shape}")
     return array

@@ -24,6 +24,7 @@ from tests.zoo import ZOO, scalar_model
 
 Y = np.array([1.0, np.nan, -2.0, 3.0])
 P = [[0.9, 0.1], [0.3, 0.7]]
+PRIOR = "switching.log_prior_counts"
 DATES = pd.date_range("2020-01-01", periods=4)
 
 
@@ -132,6 +133,10 @@ def two_by_two(sd):
     return Model(switching=Markov(P), observation=Gaussian([[0.0, 1.0], [2.0, 3.0]], sd=sd))
 
 
+def urn():
+    return smcref.Pointwise(Model(switching=smcref.Polya([1, 2]), observation=Gaussian(0, sd=1)))
+
+
 def run_on(name, y, **options):
     return particle_filter(ZOO[name]().model, y, **options)
 
@@ -157,6 +162,16 @@ def run_on(name, y, **options):
         (lambda: Markov(P, [1.0]), r"initial must have shape \(2,\)"),
         (lambda: scalar_model(switching=Markov(np.eye(2), "stationary")), "closed classes"),
         (lambda: smcref.Polya(3), "a count for each regime"),
+        (lambda: scalar_model(switching=smcref.Polya([1e-320, 3e-320])), "0 or at least 1e-300"),
+        (lambda: urn().model.with_params({PRIOR: [0, -735]}), "prior_counts must be 0 or at least"),
+        (lambda: urn().model.with_params({PRIOR: [-800, -np.inf]}), "not all zero"),
+        (lambda: urn().probabilities([-3, 1], 0), "memory must hold counts.*got -3"),
+        (lambda: urn().update([[0, 1], [np.nan, 1]], 0, 1), "memory must hold counts.*got nan"),
+        (lambda: urn().log_density("observation", [10**400], None, 0), "an integer past"),
+        (
+            lambda: urn().vjp("observation", "log_density", [1, 2], [0.5], None, [0, 1, 0]),
+            "bar must have 1 or 3 rows.*got 2",
+        ),
         (lambda: smcref.Erlang(3, [0.1, 0.2, 0.3]), "advance_prob must be a number"),
         (lambda: smcref.Erlang(3, forward_prob=1), "strictly between"),
         (lambda: smcref.Autoregression(0, 1), "strictly between -1 and 1"),

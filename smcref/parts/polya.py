@@ -12,6 +12,8 @@ from smcref.kernels.interface import Adjoints, Block, Record, table, take
 from smcref.parts.base import Switching
 from smcref.parts.coefficients import Coefficient
 
+_LEAST_COUNT = 1e-300  # the kernels take reciprocals, which must be finite
+
 
 @inline
 def _reciprocal_totals(prior: Floats, block: Block, out: Floats) -> None:
@@ -93,4 +95,11 @@ class Polya(Switching):
         return np.exp(self._params["log_prior_counts"])
 
     def coefficients(self) -> list[Coefficient]:
-        return [self.parameter("log_prior_counts").exp().reshape(1, 1, -1)]
+        prior = self.parameter("log_prior_counts").exp()
+        positive = prior.values[prior.values > 0]
+        if not positive.size or positive.min() < _LEAST_COUNT:
+            raise ValueError(
+                f"switching: prior_counts must be 0 or at least {_LEAST_COUNT}, and not all zero; "
+                f"got {prior.values}"
+            )
+        return [prior.reshape(1, 1, -1)]
