@@ -199,6 +199,39 @@ def test_divergence_is_reported_and_the_start_kept():
     assert result.model is start
 
 
+Z = np.random.default_rng(0).normal(size=30)
+TWO_MEANS = Model(
+    switching=Markov([[0.9, 0.1], [0.2, 0.8]]), observation=Gaussian([0, 1], sd=[1, 2])
+)
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "x", "fixed", "name"),
+    [
+        (scalar_model(), 2 * Z + 1, Z, "initial", "observation.log_sd"),
+        (scalar_model(), Z, np.ones(30), "initial", "dynamics.log_sd"),
+        (TWO_MEANS, np.append(Z, np.full(10, 5.0)), None, (), "observation.log_sd"),
+        (scalar_model(), Z[::-1], Z, (), "initial.log_sd"),  # one series has one x_0
+    ],
+)
+def test_noise_that_shrinks_to_nothing_is_not_convergence(model, y, x, fixed, name):
+    with pytest.warns(smcref.FitWarning, match=f"degenerate: {name}"):
+        assert fit(model, y, x, fixed, restarts=1).status == "degenerate"
+
+
+def test_a_true_maximum_at_no_noise_is_convergence():
+    walk = Gaussian(Identity(), sd=1.0)
+    level = Model(
+        initial=Gaussian(0, sd=9), dynamics=walk, observation=Gaussian(Identity(), sd=1e-9)
+    )
+    assert fit(level, Z.cumsum().cumsum(), fixed="initial", restarts=0).status == "converged"
+
+
+def test_constant_data_can_be_fitted_with_fixed_noise():
+    model = fit(Model(observation=Gaussian(0, sd=1)), [3.0, 3.0], fixed="*.log_sd").model
+    assert model.params["observation.mean"] == pytest.approx(3.0)
+
+
 def test_running_out_of_epochs_is_reported_and_progress_shown(capsys):
     with pytest.warns(smcref.FitWarning, match="max_epochs=2"):
         fit(scalar_model(), simulate(scalar_model(), 50).y, max_epochs=2, progress=True)
@@ -212,6 +245,10 @@ def test_running_out_of_epochs_is_reported_and_progress_shown(capsys):
         ({"y": [np.ones(3), np.ones(2)], "x": [np.ones(3)]}, "list of 2 series, so x must"),
         ({"y": [np.ones(3), np.ones(2)], "x": [np.ones(3)] * 2}, "series 1: x must have shape"),
         ({"y": np.full(5, np.nan)}, "all of y is missing"),
+        ({"y": [3.0]}, "y never varies.*observation.log_sd"),
+        ({"y": [0.1, np.nan, 0.1, 0.1]}, "y never varies"),
+        ({"y": [0.0, 1e200, 2.0]}, r"y holds 1e\+200.*NaN"),
+        ({"x": [0.0, 1.0, -1e200, 2.0, 3.0]}, r"x holds -1e\+200"),
         ({"fixed": "*"}, "nothing to fit"),
         ({"validation": 0.2}, "leaves none to train on"),
         ({"learning_rate": 0}, "learning_rate must be a positive number"),

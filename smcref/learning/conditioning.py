@@ -29,7 +29,7 @@ from smcref.parts.jit import ModelError
 from smcref.pointwise import Pointwise
 from smcref.smoothing import smooth
 
-PARTICLES = 24  # few are needed, as looking ahead draws each regime from its exact conditional
+JOINT_PARTICLES = 24  # enough, as looking ahead draws each regime from its exact conditional
 _NEGLIGIBLE = 1e-12  # a regime's share of a step, in a gradient
 _IMPOSSIBLE = -1e300  # stands for -inf in an observation, which must be finite
 
@@ -148,7 +148,7 @@ def draw_paths(
     paths, rng = [], np.random.default_rng(seed)
     for model, y, inputs in _regimes_alone(switching, log_g, data):
         options: dict[str, Any] = {"inputs": inputs, "seed": seed, "workers": workers}
-        run = smooth(model, y, PARTICLES, method="lineage", paths=True, **options)
+        run = smooth(model, y, JOINT_PARTICLES, method="lineage", paths=True, **options)
         assert run.regimes is not None
         paths.append(run.regimes[range(len(y)), rng.integers(run.regimes.shape[1], size=len(y))])
     return data.unpadded(paths)
@@ -225,5 +225,5 @@ def joint_score(
         options.pop("estimator", None)
     exact = not options and model.switching.markov_table() is not None
     return joint_likelihood(
-        model, data, free, None if exact else {"n_particles": PARTICLES} | options
+        model, data, free, None if exact else {"n_particles": JOINT_PARTICLES} | options
     )

@@ -1,6 +1,6 @@
 """A start for gradient steps, by EM, when the states are known or the model has none."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 
 import numpy as np
 
@@ -60,15 +60,15 @@ def _fit_laws(
 
 def _find_regimes(
     model: Model, data: Dataset, n_restarts: int, rng: np.random.Generator
-) -> Iterator[Posterior | None]:
-    """Search a sample of the data, yielding None after each round; then the result for all."""
+) -> Generator[None, None, Posterior]:
+    """Search a sample of the data, yielding after each round, and return the result for all."""
     seed, pieces = int(rng.integers(2**63)), data.in_pieces(_PIECE)
     whole = Mixture(model, pieces, seed)
     count = -(-_SEARCH_STEPS * model.n_regimes * len(pieces.lengths) // data.n_steps)
     sample = whole.select(rng.permutation(len(pieces.lengths))[:count])
     for state in sample.search(model.n_regimes, n_restarts, rng):  # noqa: B007
         yield None
-    yield whole.iterate(whole.posterior(sample.moments(state.probs), state.counts), 10)
+    return whole.iterate(whole.posterior(sample.moments(state.probs), state.counts), 10)
 
 
 def initialise(
@@ -91,9 +91,7 @@ def initialise(
     if labelled:
         state = markov_posterior(as_chain(np.zeros((size + 1, size))), tabulate(model, data), data)
     else:
-        for found in _find_regimes(model, data, n_restarts, rng):  # noqa: B007
-            yield None
-        assert found is not None
+        found = yield from _find_regimes(model, data, n_restarts, rng)
         order = best_labels(model, found.counts, switching, int(rng.integers(2**63)))
         state = Posterior(0.0, found.probs[:, order], found.counts[[*order, size]][:, order])
         model, afresh = on_scale(model, data, free), rng

@@ -14,6 +14,7 @@ from smcref.learning.dataset import Dataset, as_dataset
 from smcref.learning.em import initialise
 from smcref.learning.objective import Objective
 from smcref.learning.training import Checkpoint, Trainer
+from smcref.learning.unbounded import check_data, vanished_noise
 from smcref.learning.units import on_scale
 from smcref.model import Model
 from smcref.parameters import FlatView, free_names
@@ -41,7 +42,7 @@ class Fit:
         `exact`, and NaN after an interruption.
     exact : bool
         Whether the likelihood and its gradient were free of Monte Carlo error.
-    status : {"converged", "unfinished", "diverged", "interrupted"}
+    status : {"converged", "unfinished", "diverged", "degenerate", "interrupted"}
     message : str
         Why the fit ended.
     history : tuple of Checkpoint
@@ -151,12 +152,9 @@ def fit(
     rng, workers = np.random.default_rng(as_key(seed, "fit")), as_workers(workers)
     if not FlatView(model, model.params.keys() - free).vector.size:
         raise ValueError("there is nothing to fit: the model has no parameters outside `fixed`")
-    if np.isnan(data.y).all():
-        raise ValueError("there is nothing to fit to: all of y is missing")
-    objective, network = (
-        Objective(model, data, free, n_particles, workers),
-        _has_network(model, free),
-    )
+    check_data(model, data, free)
+    objective = Objective(model, data, free, n_particles, workers)
+    network = _has_network(model, free)
     rate = 0.01 if objective.joint else 0.05
     if learning_rate is not None:
         value = as_floats("learning_rate", learning_rate)
@@ -183,10 +181,14 @@ def fit(
                     "the data have likelihood zero under the model, and under every other start. "
                     "Look for values that a fixed bound, a zero probability or zero noise rules out"
                 )
-            if objective.exact and not network:
+            by_lbfgs = objective.exact and not network
+            if by_lbfgs:
                 status, message = trainer.by_lbfgs(starts, max_epochs)
             else:
                 status, message = trainer.by_adam(rate, max_epochs, rng)
+            at_rest = by_lbfgs and status == "converged" and held is None
+            if cause := vanished_noise(trainer.best, training, objective, at_rest):
+                status, message = "degenerate", cause
             total = objective(trainer.best, data, gradient=False).log_likelihood
         except KeyboardInterrupt:
             status, message = "interrupted", "it was stopped from the keyboard"

@@ -92,10 +92,8 @@ class _Network:
         has_slope = np.array([slope_ridge < 1e5 for _, slope_ridge, _ in grid])
         for y, weights, count in zip(self.y.T, self.weights.T, self.counts, strict=True):
             weighted = features.T * weights
-            grams, cross = (
-                weighted @ features + ridges[..., None] * np.eye(sum(sizes)),
-                weighted @ y,
-            )
+            grams = weighted @ features + ridges[..., None] * np.eye(sum(sizes))
+            cross = weighted @ y
             errors = weights @ y**2 - np.linalg.solve(grams, cross) @ cross
             volumes = np.linalg.slogdet(grams)[1] - np.log(ridges).sum(axis=1)
             costs = (count * np.log(np.maximum(errors, 1e-12)) + volumes) / 2

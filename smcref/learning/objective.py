@@ -10,7 +10,7 @@ from smcref.exact.kalman import nonlinear_roles
 from smcref.exact.oracles import exact_filter, exact_score
 from smcref.filtering import particle_filter
 from smcref.gradients import score
-from smcref.learning.conditioning import PARTICLES, Likelihood, joint_likelihood
+from smcref.learning.conditioning import JOINT_PARTICLES, Likelihood, joint_likelihood
 from smcref.learning.dataset import Dataset
 from smcref.model import Model
 
@@ -34,19 +34,16 @@ class Objective:
         data: Dataset,
         free: Collection[str],
         n_particles: int | None,
-        workers: int | None,
+        workers: int,
     ) -> None:
         self.free, self.joint = free, data.x.shape[1] == model.state_size
-        self._options: dict[str, Any] = {"n_particles": _PARTICLES}
         if self.joint:
             self.exact = model.switching.markov_table() is not None
-            self._options = {"n_particles": PARTICLES}
         else:
             self.exact = model.n_regimes == 1 and not model.memory_size
             self.exact &= not nonlinear_roles(model)
-        self._options |= {"workers": workers} | (
-            {"n_particles": n_particles} if n_particles else {}
-        )
+        usual = JOINT_PARTICLES if self.joint else _PARTICLES
+        self._options = {"n_particles": n_particles or usual, "workers": workers}
         # Backward draws keep the variance linear in the length of a series.
         smooths = not obstacle(model) and model.initial and model.initial.has_density
         self._estimator = "paris" if smooths else "path"

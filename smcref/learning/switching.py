@@ -41,7 +41,7 @@ def best_labels(model: Model, counts: Floats, free: Collection[str], seed: int) 
 
 def fit_chain(model: Model, data: Dataset, counts: Floats, free: Collection[str]) -> Model:
     """Fit a Markov law to counts of moves, (K + 1, K), ignoring any that it forbids."""
-    counts = np.where(log_of(_table(model)) > -np.inf, counts + 1 / model.n_regimes, 0.0)
+    counts = np.where(_table(model) > 0, counts + 1 / model.n_regimes, 0.0)
 
     def likelihood(model: Model) -> Likelihood:
         at, total = Pointwise(model, free), counts[counts > 0] @ np.log(_table(model)[counts > 0])

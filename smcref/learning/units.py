@@ -54,6 +54,10 @@ def _scale(model: Model, role: str, data: Dataset) -> _Scale:
     return _Scale(True, *centre_and_spread(values), given)
 
 
+def _scales(model: Model, data: Dataset) -> dict[str, _Scale]:
+    return {role: _scale(model, role, data) for role in model.parts if role != "switching"}
+
+
 def _shaped(sizes: Floats, shape: tuple[int, ...]) -> Floats:
     """Positive sizes by component as an array of `shape`; averaged, if components share it."""
     if shape[-sizes.ndim :] != sizes.shape:
@@ -90,7 +94,7 @@ def on_scale(
 ) -> Model:
     """A start whose laws have the data's centre and spread; with `rng`, a random one like it."""
     params, changed = model.params, {}
-    scales = {role: _scale(model, role, data) for role in model.parts if role != "switching"}
+    scales = _scales(model, data)
     for full, role, name in _built_in(model, free):
         scale, values = scales[role], params[full]
         drifts = role == "dynamics" and name == "offset" and not data.x.size
@@ -123,6 +127,7 @@ class Space:
     """The free parameters as a vector of offsets from a model, each in its own unit.
 
     With `near`, the model is already close, and its noise sets the units and not the data's spread.
+    `floors` holds the least value of each free parameter that is the logarithm of a noise.
     """
 
     def __init__(
@@ -132,7 +137,7 @@ class Space:
         self._view = FlatView(model, params.keys() - set(free))
         units = {name: np.ones_like(values) for name, values in params.items()}
         floors = {name: np.full_like(values, -np.inf) for name, values in params.items()}
-        scales = {role: _scale(model, role, data) for role in model.parts if role != "switching"}
+        scales = _scales(model, data)
         for full, role, name in _built_in(model, free):
             scale, law, shape = scales[role], model.parts[role], params[full].shape
             out = scale.spread
@@ -143,11 +148,12 @@ class Space:
                 floors[full] = np.log(_LEAST_NOISE * _shaped(scale.spread, shape))
                 if name == "log_cholesky":
                     floors[full] = np.where(np.eye(shape[-1], dtype=bool), floors[full], -np.inf)
+        self.floors = {name: logs for name, logs in floors.items() if np.isfinite(logs).any()}
         self._units, self.size = self._view.flatten(units), self._view.vector.size
-        self._floors = np.minimum(self._view.flatten(floors) - self._view.vector, 0.0)
+        self._lowest = np.minimum(self._view.flatten(floors) - self._view.vector, 0.0)
 
     def model(self, offsets: Floats) -> Model:
-        return self._view.model(self._view.vector + self._units * np.maximum(offsets, self._floors))
+        return self._view.model(self._view.vector + self._units * np.maximum(offsets, self._lowest))
 
     def loss(
         self, likelihood: Callable[[Model], Likelihood], n_steps: int, offsets: Floats
@@ -161,7 +167,7 @@ class Space:
             return np.inf, np.zeros(self.size)
         if not np.isfinite(total + slope.sum()):
             return np.inf, np.zeros(self.size)
-        return -total / n_steps, np.where((offsets <= self._floors) & (slope > 0), 0.0, slope)
+        return -total / n_steps, np.where((offsets <= self._lowest) & (slope > 0), 0.0, slope)
 
     def maximise(
         self,
