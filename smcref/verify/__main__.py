@@ -1,12 +1,33 @@
 """Check a particle filter written in any language. docs/verify-files.md describes the files."""
 
 import argparse
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from smcref.verify import FAMILIES, FEATURES, check_files, export
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}  # 2 is a bad command or file
+
+# Messages are worded for callers in Python. These patterns reword them for the command line.
+AS_FLAGS: dict[str, str | Callable[[re.Match[str]], str]] = {
+    r"^(effort|seed|resampling|proposal|ess_threshold|false_alarm)(?= must )": (
+        lambda match: "--" + match[1].replace("_", "-")
+    ),
+    r"raise `effort`": "export with a higher --effort",
+    r"set unbiased=False": "pass --biased to check",
+    r"`replay` finds": "a replay in the results file finds",
+    r"since not declared: features=(\[.*\])": (
+        lambda match: "unless you export with --features " + " ".join(re.findall(r"\w+", match[1]))
+    ),
+}
+
+
+def with_flags(message: object) -> str:
+    text = str(message)
+    for pattern, replacement in AS_FLAGS.items():
+        text = re.sub(pattern, replacement, text)
+    return text
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -39,9 +60,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 0
         report = check_files(**options)
     except (OSError, ValueError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {with_flags(error)}", file=sys.stderr)
         return 2
-    print(report)
+    print(with_flags(report))
     return EXIT_CODES[report.verdict]
 
 

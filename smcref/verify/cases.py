@@ -79,7 +79,7 @@ class Case:
 
     def batches(self, seed: int, effort: int) -> list[Batch]:
         """The runs of each level of retesting. No two runs share a seed."""
-        n = self.n_particles
+        n, effort = self.n_particles, as_effort(effort)
         if self.kind == "limit":
             sizes = [(n * effort // 4, 64), *((n * effort * k, 32) for k in (1, 4, 16))]
         elif self.kind == "average":
@@ -89,6 +89,10 @@ class Case:
         ends = np.cumsum([runs for _, runs in sizes])
         seeds = np.split(generator(seed, self.name).choice(2**31, ends[-1], replace=False), ends)
         return [Batch(n, tuple(s.tolist())) for (n, _), s in zip(sizes, seeds, strict=False)]
+
+
+def as_effort(effort: object) -> int:
+    return as_count("effort", effort, 1, 256)
 
 
 def generator(seed: int, name: str) -> np.random.Generator:

@@ -23,6 +23,7 @@ ONE_STEP = "a single observation, so no transition and no resampling"
 WEAK = "weakly informative observations, so adaptive filters carry weights without resampling"
 FEW = "very few particles"
 TWO = "two particles, and faint evidence that all points one way, as biased resampling does"
+SHARP = "two particles and two sharp observations, so either particle may be the one to keep"
 LONG = "a long series"
 MISSING = "missing observations, among them the first and the last"
 OUTLIER = "an observation 45 sd out, where every weight underflows unless kept as a logarithm"
@@ -89,6 +90,7 @@ def _linear_gaussian() -> Iterator[Design]:
     singular = _times(base, initial_cov=[[1, 0], [0, 0]], dynamics_cov=[[0, 0], [0, 1]])
     singular["observation_cov"] = [[2.5, 0.45], [0.45, 1.8]]
     tilted = _times(scalar, dynamics_cov=0.2, observation_cov=60)
+    sharp = _times(scalar, dynamics_cov=0.1, observation_cov=0.08)
     holes = dict.fromkeys([(0, 1), (2, 0), (2, 2), (3, 0), (5, 2)], np.nan)
     yield Design("one_step", ONE_STEP, base, 1, gradient=True)
     yield Design("basic", BASIC, base, 8, gradient=True)
@@ -106,6 +108,7 @@ def _linear_gaussian() -> Iterator[Design]:
     )
     yield Design("few_particles", FEW, _times(scalar, dynamics_cov=0.3), 3, 0, 4, "average")
     yield Design("two_particles", TWO, tilted, 4, 0, 2, "average", overwrite={...: 21.0})
+    yield Design("two_sharp", SHARP, sharp, 2, 0, 2, "average", overwrite={0: 0.8, 1: 0.7})
     yield Design("long", LONG, scalar, 100, seed=0, n_particles=N_LONG)
     yield Design("missing", MISSING, base, 7, gradient=True, **_gaps(0, 3, 4, 6))
     yield Design(

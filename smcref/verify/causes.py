@@ -14,12 +14,13 @@ from smcref.arrays import Floats
 from smcref.exact.oracles import exact_filter
 from smcref.verify.cases import Case
 from smcref.verify.families import FAMILIES, Params
-from smcref.verify.report import Measurement
+from smcref.verify.report import Measurement, Result
 from smcref.verify.runs import MOMENTS, Runs
 from smcref.verify.statistics import Errors
 
 
-def explain_filter(runs: Runs, level: int, found: list[Measurement]) -> str:
+def explain_filter(runs: Runs, level: int, found: list[Measurement], replay: Result | None) -> str:
+    """`replay` is the outcome of replaying the same case, if that is known."""
     case = runs.case
     if case.kind == "average":
         if found[0].standard_error < 1e-12:
@@ -34,7 +35,9 @@ def explain_filter(runs: Runs, level: int, found: list[Measurement]) -> str:
     cause = ""
     if wrong == ["log_likelihood"]:
         cause = _constant(case, errors["log_likelihood"])
-    cause = cause or _misreading(runs, level) or _pattern(case, errors, wrong)
+    if not (replay and replay.verdict == "pass"):  # which shows that the problem is read rightly
+        cause = cause or _misreading(runs, level)
+    cause = cause or _pattern(case, errors, wrong, replay)
     return f"Likely cause: {cause}.\nThis case has {case.about}."
 
 
@@ -145,8 +148,10 @@ def _misreading(runs: Runs, level: int) -> str:
     return f"{best} (the results match the exact answer to that problem)"
 
 
-def _pattern(case: Case, errors: dict[str, Errors], wrong: list[str]) -> str:
+def _pattern(case: Case, errors: dict[str, Errors], wrong: list[str], replay: Result | None) -> str:
     """What the pattern of errors says, when no rival fits."""
+    if replay and replay.stage:
+        return f"the fault that the replay finds at step {replay.step}, stage {replay.stage}"
     if wrong == ["log_likelihood"]:
         others = "the moments agree, so " if len(errors) > 1 else ""
         return (
@@ -164,6 +169,11 @@ def _pattern(case: Case, errors: dict[str, Errors], wrong: list[str]) -> str:
             f"the log-likelihood agrees, so look at how {wrong[0]} is reported: it must use the "
             "weights after y_t, once, with the particles that they belong to"
         )
+    if replay and replay.verdict == "pass":
+        return (
+            "the replay agrees, so look at what it leaves out: your own random numbers, how the "
+            "outputs are computed from the particles, and any code that only the runs use"
+        )
     if steps and min(steps) == 0:
         return "step 0 is already wrong, so look at the initial laws, and the terms of the weight"
     if steps and min(steps) < len(case.y):
@@ -174,9 +184,11 @@ def _pattern(case: Case, errors: dict[str, Errors], wrong: list[str]) -> str:
     return "none is recognised; `replay` finds the first step and stage that differ"
 
 
-def explain_gradient(runs: Runs, level: int, found: list[Measurement]) -> str:
+def explain_gradient(
+    runs: Runs, level: int, found: list[Measurement], replay: Result | None
+) -> str:
     if any(m.quantity == "log_likelihood" and m.verdict == "fail" for m in found):
-        return f"The filter itself is wrong. {explain_filter(runs, level, found)}"
+        return f"The filter itself is wrong. {explain_filter(runs, level, found, replay)}"
     errors, expected = runs.errors("gradient", level), runs.case.expected
     exact, n_steps = expected["gradient"], len(runs.case.y)
     rivals = {

@@ -1,19 +1,17 @@
 """Check an implementation in another language, through the files of docs/verify-files.md."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from smcref.arrays import as_count
 from smcref.verify import fields
-from smcref.verify.adapters import NotRun, guarded
+from smcref.verify.adapters import NotRun
 from smcref.verify.cases import Batch, Case, load_cases, read_case, unchecked
 from smcref.verify.fields import Field
-from smcref.verify.filters import MAX_EFFORT, Names, filter_check, gradient_check, rate_note
+from smcref.verify.filters import Names, filter_check, gradient_check, rate_note
 from smcref.verify.replaying import STAGES, compare, is_replayable, reference
-from smcref.verify.report import Check, Report, run_checks
+from smcref.verify.report import Report, Result
 from smcref.verify.runs import MOMENTS
 from smcref.verify.statistics import as_false_alarm
 
@@ -33,11 +31,14 @@ def export(
 ) -> None:
     """Write cases, the runs to make, noise for replay, and the expected values, as JSON.
 
-    The arguments are those of `check_filter` and `replay`.
+    The arguments are those of `check_filter` and `replay`. A progress bar shows on a terminal.
     """
-    effort, entries = as_count("effort", effort, 1, MAX_EFFORT), []
+    from tqdm import tqdm
+
+    cases, entries = load_cases(families, features), []
     design = {"resampling": resampling, "proposal": proposal, "ess_threshold": ess_threshold}
-    for case in load_cases(families, features):
+    label = "exporting (slow the first time, while kernels compile)"
+    for case in tqdm(cases, label, unit=" cases", leave=False, disable=None):
         entry = asdict(case) | {"batches": [b._asdict() for b in case.batches(seed, effort)]}
         if is_replayable(case):
             noise, trace = reference(case, seed, design)
@@ -84,12 +85,20 @@ def check_files(
     with_gradient = {name for (name, _, _), run in runs.items() if "gradient" in run}
     scored = [c for c in filtered if c.name in with_gradient and c.kind == "limit"]
     alpha = as_false_alarm(false_alarm) / max(len(filtered) + len(scored), 1)
-    checks = [filter_check(adapter, c, plans[c.name], alpha, unbiased) for c in filtered]
-    checks += [gradient_check(adapter, c, plans[c.name], alpha, "/gradient") for c in scored]
+    checks = [
+        judge(adapter, case, plans[case.name], alpha, replay=replays.get(case.name))
+        for judge, cases in (
+            (partial(filter_check, unbiased=unbiased), filtered),
+            (partial(gradient_check, suffix="/gradient"), scored),
+        )
+        for case in cases
+    ]
     notes = [rate_note({"false_alarm": false_alarm}), unchecked(known)]
     if not runs:
         notes = ['Only replays were checked: the results have no "runs".']
-    return run_checks(checks + replays, *notes)
+    return Report(
+        (*(check.run() for check in checks), *replays.values()), tuple(filter(None, notes))
+    )
 
 
 def _batches(entry: Field, case: Case) -> list[Batch]:
@@ -131,12 +140,15 @@ def _runs(
     return runs
 
 
-def _replays(results: Field, known: dict[str, Case], entries: dict[str, Field]) -> list[Check]:
-    checks: dict[str, Check] = {}
+def _replays(
+    results: Field, known: dict[str, Case], entries: dict[str, Field]
+) -> dict[str, Result]:
+    """The outcome of each replay, by the name of its case."""
+    outcomes: dict[str, Result] = {}
     keys = [key for key, stage, _ in STAGES if stage != "tangent"]
     for trace in _listed(results, "replays"):
         case = known[trace["case"].choice([name for name in known if "replay" in entries[name]])]
-        if case.name in checks:
+        if case.name in outcomes:
             raise trace.error("has the same case as an earlier replay")
         trace.allow("case", *keys)
         expected = entries[case.name]["replay"]["expected"]
@@ -145,9 +157,8 @@ def _replays(results: Field, known: dict[str, Case], entries: dict[str, Field]) 
         ours = {key: expected[key].array(shapes[key]) for key in keys}
         given = [key for key in keys if key in trace or key in ("states", "log_weights")]
         theirs = {key: trace[key].array(shapes[key]) for key in given}
-        judge: Callable[[], Any] = partial(compare, case, ours, theirs)
-        checks[case.name] = guarded(f"{case.name}/replay", case.about, judge)
-    return list(checks.values())
+        outcomes[case.name] = compare(case, ours, theirs)
+    return outcomes
 
 
 def _listed(results: Field, name: str) -> list[Field]:

@@ -1,13 +1,12 @@
 """Check a filter's estimates, or its gradient, against exact answers."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from smcref.arrays import as_count
 from smcref.verify.adapters import (
     Adapter,
     AdapterFault,
@@ -23,7 +22,6 @@ from smcref.verify.report import Check, Measurement, Report, Result, run_checks,
 from smcref.verify.runs import Runs, read_filter, read_gradient
 from smcref.verify.statistics import as_false_alarm, judge_average, judge_limit
 
-MAX_EFFORT = 256
 Names = str | Iterable[str]
 
 
@@ -94,7 +92,6 @@ def filter_checks(
     check_adapter(adapter, "(case, n_particles, seed)")
     chosen = [c for c in load_cases(families, features) if unbiased or c.kind != "average"]
     alpha = as_false_alarm(false_alarm) / len(chosen)
-    effort = as_count("effort", effort, 1, MAX_EFFORT)
     return [filter_check(adapter, c, c.batches(seed, effort), alpha, unbiased) for c in chosen]
 
 
@@ -111,12 +108,16 @@ def gradient_checks(
     check_adapter(adapter, "(case, n_particles, seed)")
     chosen = [case for case in load_cases(families, features) if "gradient" in case.expected]
     alpha = as_false_alarm(false_alarm) / len(chosen)
-    effort = as_count("effort", effort, 1, MAX_EFFORT)
     return [gradient_check(adapter, c, c.batches(seed, effort), alpha) for c in chosen]
 
 
 def filter_check(
-    adapter: Adapter, case: Case, batches: list[Batch], alpha: float, unbiased: bool
+    adapter: Adapter,
+    case: Case,
+    batches: list[Batch],
+    alpha: float,
+    unbiased: bool,
+    replay: Result | None = None,
 ) -> Check:
     def judge() -> Result:
         if case.kind == "impossible":
@@ -126,24 +127,31 @@ def filter_check(
             level, found = 0, [judge_average(runs.average_errors, len(batches), alpha)]
         else:
             level, found = _climb(runs, list(runs[1]), alpha, unbiased)
-        return _result(case.name, found, lambda: explain_filter(runs, level, found))
+        return _result(case.name, found, lambda: explain_filter(runs, level, found, replay))
 
     return guarded(case.name, case.about, judge)
 
 
 def gradient_check(
-    adapter: Adapter, case: Case, batches: list[Batch], alpha: float, suffix: str = ""
+    adapter: Adapter,
+    case: Case,
+    batches: list[Batch],
+    alpha: float,
+    suffix: str = "",
+    replay: Result | None = None,
 ) -> Check:
     def judge() -> Result:
         runs = Runs(adapter, case, batches, read_gradient)
         quantities = ["gradient", *(name for name in runs[1] if name == "log_likelihood")]
         level, found = _climb(runs, quantities, alpha, unbiased=False)
-        return _result(case.name + suffix, found, lambda: explain_gradient(runs, level, found))
+        return _result(
+            case.name + suffix, found, lambda: explain_gradient(runs, level, found, replay)
+        )
 
     return guarded(case.name + suffix, case.about, judge)
 
 
-def _result(name: str, found: list[Measurement], explain: Any) -> Result:
+def _result(name: str, found: list[Measurement], explain: Callable[[], str]) -> Result:
     verdict = worst(m.verdict for m in found)
     notes = "\n".join(dict.fromkeys(m.note for m in found if m.note))
     return Result(name, verdict, explain() if verdict == "fail" else notes, tuple(found))

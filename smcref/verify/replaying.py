@@ -86,9 +86,9 @@ def replay_checks(
     if estimator is not None:
         check_choice("estimator", estimator, ("path", "fisher", "frozen", "truncated", "soft"))
     design: dict[str, Any] = {"resampling": resampling, "proposal": proposal}
-    design |= {"ess_threshold": ess_threshold} | (
-        {"soft_alpha": 0.5} if estimator == "soft" else {}
-    )
+    design["ess_threshold"] = ess_threshold
+    if estimator == "soft":
+        design["soft_alpha"] = 0.5
     chosen = [case for case in load_cases(families, features) if is_replayable(case)]
     if estimator is not None:
         chosen = [case for case in chosen if "gradient" in case.expected]
@@ -128,12 +128,8 @@ def reference(
             break
     trace = {key: getattr(ours, key) for key, _, _ in STAGES[:4]}
     if estimator is not None:
-        options: dict[str, Any] = design | {
-            "estimator": estimator,
-            "noise": noise,
-            "tangents": True,
-        }
-        tangents = score(model, case.y, N_PARTICLES, **options).tangents
+        options: dict[str, Any] = design | {"estimator": estimator, "noise": noise}
+        tangents = score(model, case.y, N_PARTICLES, tangents=True, **options).tangents
         assert tangents is not None
         trace["state_tangents"] = to_case_params(case.family, case.params, tangents.state)
         trace["log_weight_tangents"] = to_case_params(case.family, case.params, tangents.log_weight)

@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 from smcref.arrays import Floats, as_count, check_choice, log_of
 from smcref.kernels.resampling import SCHEMES
 from smcref.verify.adapters import Adapter, AdapterFault, call, check_adapter, guarded, shaped
-from smcref.verify.cases import generator
-from smcref.verify.filters import MAX_EFFORT, rate_note
+from smcref.verify.cases import as_effort, generator
+from smcref.verify.filters import rate_note
 from smcref.verify.report import Check, Report, Result, run_checks
 from smcref.verify.statistics import ROUNDING, Errors, as_false_alarm, judge_average
 
@@ -75,7 +75,7 @@ def resampler_checks(
     if scheme is not None:
         check_choice("scheme", scheme, SCHEMES)
     check_choice("dtype", np.dtype(dtype).name, ("float64", "float32"))
-    effort, seed = as_count("effort", effort, 1, MAX_EFFORT), as_count("seed", seed, 0, 2**128)
+    effort, seed = as_effort(effort), as_count("seed", seed, 0, 2**128)
     subject = _Subject(adapter, log_weights, uniforms, scheme, np.dtype(dtype), effort, seed)
     names = [name for name, (_, _, shift) in WEIGHTS.items() if log_weights or not shift]
     alpha = as_false_alarm(false_alarm) / len(names)

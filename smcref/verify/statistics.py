@@ -92,7 +92,7 @@ class Errors:
 
 
 def as_false_alarm(value: object) -> float:
-    if not isinstance(value, Real) or not 1e-12 <= float(value) <= 0.5:
+    if not isinstance(value, Real) or value < 1e-12 or not value <= 0.5:
         raise ValueError(f"false_alarm must be a probability from 1e-12 to 0.5, got {value!r}")
     return float(value)
 

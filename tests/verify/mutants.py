@@ -227,6 +227,11 @@ def divides_by_n_minus_one(self, log_w):
     return log_w - log_sum(log_w), log_sum(log_w) + np.log(self.n / (self.n - 1))
 
 
+@replaces("resample", f"{LG}/two_sharp", "a particle left out")
+def last_particle_never_chosen(self, t, weights):
+    return np.minimum(Plain.resample(self, t, weights), self.n - 2)
+
+
 @replaces("normalise", f"{LG}/weak", "how the log-likelihood is summed")
 def averages_log_weights(self, log_w):
     return log_w - log_sum(log_w), log_w.mean() + np.log(self.n)
@@ -262,6 +267,11 @@ def needs_definite_covariances(self, name):
 @resampler("single", "indices count from 1", uniforms=True)
 def counts_from_one(weights, uniforms):
     return plain.systematic(weights, uniforms) + 1
+
+
+@resampler("pair", uniforms=True)
+def last_index_never_chosen(weights, uniforms):
+    return np.minimum(plain.systematic(weights, uniforms), max(len(weights) - 2, 0))
 
 
 @resampler("uneven", uniforms=True)

@@ -3,10 +3,13 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+import smcref
+from smcref import verify
 from smcref.verify.__main__ import main
 
 HERE = Path(__file__).parent
@@ -40,7 +43,7 @@ def test_the_export_is_strict_json(exported):
 @needs_node
 def test_a_javascript_filter_passes(exported, tmp_path, capsys):
     assert through_node(exported, tmp_path / "results.json") == 0
-    assert "PASS: 24 pass" in capsys.readouterr().out
+    assert "PASS: 25 pass" in capsys.readouterr().out
 
 
 @needs_node
@@ -67,6 +70,13 @@ def check_edited(tmp_path, source, edit):
     paths[source] = tmp_path / source.name
     paths[source].write_text(json.dumps(document))
     return main(["check", *map(str, paths.values())])
+
+
+def written(folder, case, runs, replays):
+    cases, results = folder / "cases.json", folder / "results.json"
+    cases.write_text(json.dumps(strict(CASES) | {"cases": [case]}))
+    results.write_text(json.dumps(strict(RESULTS) | {"runs": runs, "replays": replays}))
+    return str(cases), str(results)
 
 
 def setting(*path):
@@ -121,6 +131,57 @@ def test_a_malformed_file_gets_its_field_named(source, edit, words, tmp_path, ca
 def test_exit_codes(edit, code, words, tmp_path, capsys):
     assert check_edited(tmp_path, RESULTS, edit) == code
     assert words in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--ess-threshold", "500"], "error: --ess-threshold must be a number"),
+        (["--effort", "0"], "error: --effort must be an integer"),
+    ],
+)
+def test_a_bad_option_is_named_as_its_flag(options, words, tmp_path, capsys):
+    assert main(["export", str(tmp_path / "cases.json"), "--families", "all", *options]) == 2
+    assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("shift", "words"), [(-0.01, "export with a higher --effort"), (9, "pass --biased to check")]
+)
+def test_advice_names_flags(shift, words, tmp_path, capsys):
+    (case,) = (case for case in strict(CASES)["cases"] if case["kind"] == "average")
+    case["batches"] = [{"n_particles": 2, "seeds": list(range(200))}] * 2
+    exact, run = case["expected"]["log_likelihood"], {"case": case["name"], "n_particles": 2}
+    runs = [run | {"seed": i, "log_likelihood": exact + shift + i % 2 / 20} for i in range(200)]
+    main(["check", *written(tmp_path, case, runs, [])])
+    out = capsys.readouterr().out
+    assert words in out
+    assert "export with --features missing partly_missing singular zero_likelihood" in out
+
+
+@pytest.mark.parametrize("replay_agrees", [True, False])
+def test_a_cause_defers_to_the_replay(replay_agrees, exported, tmp_path):
+    """Normals that are too wide look like a wrong transition, which the replay has cleared."""
+    case, entry = verify.load_cases("linear_gaussian")[1], strict(exported)["cases"][1]
+    trace = entry["replay"]["expected"] | {"case": case.name}
+    trace["log_weights"][2][0] += 0 if replay_agrees else 1
+    wide = case.params | {"dynamics_cov": 2 * case.params["dynamics_cov"]}
+    wrong = smcref.exact_filter(verify.FAMILIES[case.family](wide), case.y)
+    output = {"log_likelihood": wrong.log_likelihood, "mean": wrong.mean.tolist()}
+    runs = [
+        {"case": case.name, "n_particles": batch["n_particles"], "seed": seed} | output
+        for batch in entry["batches"]
+        for seed in batch["seeds"]
+    ]
+    cause = verify.check_files(*written(tmp_path, entry, runs, [trace]))[case.name].cause
+    assert ("own random numbers" if replay_agrees else "step 2, stage weight") in cause
+    assert "the transition" not in cause
+
+
+def test_export_shows_progress_on_a_terminal(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    verify.export(tmp_path / "cases.json", "linear_gaussian")
+    assert "exporting" in capsys.readouterr().err
 
 
 def test_files_that_are_not_json(tmp_path, capsys):

@@ -124,6 +124,7 @@ def test_a_check_is_reproducible_and_uses_its_seed():
         ({"families": []}, "families is empty"),
         ({"features": ["gaps"]}, "each of features must be one of 'missing'"),
         ({"false_alarm": 0}, "false_alarm must be a probability"),
+        ({"false_alarm": 10**400}, "false_alarm must be a probability"),
         ({"effort": 0.5}, "effort must be an integer"),
         ({"seed": -1}, "seed must be an integer"),
         ({"adapter": None}, "adapter must be a function of"),
