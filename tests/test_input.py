@@ -161,6 +161,7 @@ def run_on(name, y, **options):
         (lambda: Markov([0.5, 0.5]), "square"),
         (lambda: Markov(P, [1.0]), r"initial must have shape \(2,\)"),
         (lambda: scalar_model(switching=Markov(np.eye(2), "stationary")), "closed classes"),
+        (lambda: smcref.learning.Adam(10**400), "learning_rate holds an integer past"),
         (lambda: smcref.Polya(3), "a count for each regime"),
         (lambda: scalar_model(switching=smcref.Polya([1e-320, 3e-320])), "0 or at least 1e-300"),
         (lambda: urn().model.with_params({PRIOR: [0, -735]}), "prior_counts must be 0 or at least"),

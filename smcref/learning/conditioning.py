@@ -79,6 +79,11 @@ class Posterior(NamedTuple):
     probs: Floats  # (M, K)
     counts: Floats  # (K + 1, K): expected moves from each regime, then first regimes
 
+    def relabelled(self, order: Integers) -> "Posterior":
+        """The same, with regime ``order[k]`` now called k."""
+        counts = self.counts[[*order, len(order)]][:, order]
+        return Posterior(self.log_likelihood, self.probs[:, order], counts)
+
 
 def tabulated_roles(model: Model) -> list[str]:
     """The laws in g. A start with no noise says nothing of the regime or the parameters."""

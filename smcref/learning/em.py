@@ -93,7 +93,7 @@ def initialise(
     else:
         found = yield from _find_regimes(model, data, n_restarts, rng)
         order = best_labels(model, found.counts, switching, int(rng.integers(2**63)))
-        state = Posterior(0.0, found.probs[:, order], found.counts[[*order, size]][:, order])
+        state = found.relabelled(order)
         model, afresh = on_scale(model, data, free), rng
 
     for round_ in range(_EM_ROUNDS if size > 1 else 1):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from smcref.arrays import Floats
+from smcref.arrays import Floats, as_floats
 
 # A loss and its gradient. The loss is infinite wherever the vector is not allowed.
 Function = Callable[[Floats], tuple[float, Floats]]
@@ -22,7 +22,8 @@ class Adam:
     """
 
     def __init__(self, learning_rate: ArrayLike, weight_decay: float = 0.0) -> None:
-        self.learning_rate, self.weight_decay = np.asarray(learning_rate, float), weight_decay
+        self.learning_rate = as_floats("learning_rate", learning_rate)
+        self.weight_decay = as_floats("weight_decay", weight_decay)
         self._mean, self._square, self._n_steps = np.zeros(()), np.zeros(()), 0
 
     def step(self, vector: Floats, gradient: Floats) -> Floats:
