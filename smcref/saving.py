@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from smcref.arrays import Floats
+from smcref.arrays import Floats, as_count
 from smcref.model import Model, check_model
 from smcref.parts.base import Part
 from smcref.parts.erlang import Erlang
@@ -159,10 +159,11 @@ def load(path: str | os.PathLike[str]) -> Model:
         raise ValueError(f"{name} is not a saved model: it is not whole JSON ({error})") from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise ValueError(f'{name} is not a saved model: it lacks "format": "{FORMAT}"')
-    if content.get("version") != VERSION:
+    version = as_count(f"{name} is damaged: its version", content.get("version"))
+    if version > VERSION:
         raise ValueError(
-            f"{name} has format version {content.get('version')!r}, and this release reads up to "
-            f"{VERSION}; upgrade smcref"
+            f"{name} has format version {version}, and this release reads up to {VERSION}; "
+            "upgrade smcref"
         )
     try:
         return _assemble(content["parts"])

@@ -81,6 +81,7 @@ def test_a_file_that_an_editor_saved_again(encoding, tmp_path):
     ("old", "new", "message"),
     [
         ('"version": 1', '"version": 2', "version 2.*upgrade"),
+        ('"version": 1', '"version": "1"', "damaged: its version must be an integer from 1.*'1'"),
         ("smcref-model", "other", "not a saved model"),
         ('"parts": {', '"parts": ', "not whole JSON"),
         ('"Markov"', '"os.system"', "no part called 'os.system'"),

@@ -77,13 +77,7 @@ class Request:
                     "an exact forecast needs the Kalman filter's mean and covariance; build the "
                     'Filter with rao_blackwellise=True, or use method="simulation"'
                 )
-        return self.answer(map(self._merge, origins) if self.is_exact else origins, is_batch)
-
-    def _merge(self, origin: Origin) -> Origin:
-        """One particle for each regime, since those of a regime are all alike."""
-        _, first, group = np.unique(origin.regimes, return_index=True, return_inverse=True)
-        rest = (None if values is None else values[first] for values in origin[1:])
-        return Origin(np.bincount(group, origin.weights), *rest)  # type: ignore[arg-type]
+        return self.answer(map(_merged, origins) if self.is_exact else origins, is_batch)
 
     def answer(self, origins: Iterable[Origin], is_batch: bool) -> Forecast:
         model, lead = self.model, (self.n_series, self.n_steps)
@@ -125,6 +119,13 @@ def _origins(particles: Particles, is_batch: bool) -> Iterator[Origin]:
         regimes, memory, states = (values[s] for values in fields)
         spread = None if covariances is None else np.asarray(covariances)[s]
         yield Origin(weights[s], regimes, memory, states, spread)
+
+
+def _merged(origin: Origin) -> Origin:
+    """One particle for each regime, since those of a regime are all alike."""
+    _, first, group = np.unique(origin.regimes, return_index=True, return_inverse=True)
+    rest = (None if values is None else values[first] for values in origin[1:])
+    return Origin(np.bincount(group, origin.weights), *rest)  # type: ignore[arg-type]
 
 
 def _is_one_gaussian(origin: Origin) -> bool:

@@ -64,8 +64,7 @@ class SurvivingTree:
         """
         if isinstance(ancestors, History):
             states = ancestors.states if states is None else states
-            regimes = ancestors.regimes if regimes is None else regimes
-            weights = np.exp(ancestors.log_weights[..., -1, :]) if weights is None else weights
+            regimes, weights = _from_history(ancestors, regimes, weights)
         indices = as_ancestors(ancestors, first_row=0 if self.n_steps else 1)
         shape, size = indices.shape, indices.shape[-1]
         if len(shape) != 2:
@@ -155,6 +154,14 @@ class SurvivingTree:
 Genealogy = ArrayLike | History | SurvivingTree
 
 
+def _from_history(
+    history: History, regimes: ArrayLike | None, weights: ArrayLike | None
+) -> tuple[ArrayLike, ArrayLike]:
+    """The regimes and the last step's weights: the caller's if given, or else the history's."""
+    last = np.exp(history.log_weights[..., -1, :])
+    return history.regimes if regimes is None else regimes, last if weights is None else weights
+
+
 def subtree_totals(parents: Integers, leaf_values: Floats) -> Floats:
     """For each node, the sum of `leaf_values`, (N,), over the current particles below it."""
     totals = np.zeros(parents.size)
@@ -182,8 +189,7 @@ def for_each_tree(
         own = as_tree(ancestors, regimes).weights
         return measure(ancestors, own if weights is None else as_weights(weights, own.shape))
     if isinstance(ancestors, History):
-        regimes = ancestors.regimes if regimes is None else regimes
-        weights = np.exp(ancestors.log_weights[..., -1, :]) if weights is None else weights
+        regimes, weights = _from_history(ancestors, regimes, weights)
     indices = as_ancestors(ancestors)
     lead, last = indices.shape[:-2], indices[..., -1, :].shape
     k = None if regimes is None else as_regimes(regimes, indices.shape)
