@@ -12,6 +12,17 @@ import smcref
 
 # A label, a model, its data, and statsmodels' filter and smoother if it has them.
 Case = tuple[str, smcref.Model, np.ndarray, list[Callable[[], object]]]
+KALMAN_SIZES = [  # dx, dy and T
+    (1, 1, 20),
+    (4, 2, 100),
+    (4, 2, 100_000),
+    (4, 100, 100),
+    (10, 3, 1000),
+    (40, 10, 20),
+    (40, 10, 2000),
+    (80, 20, 200),
+    (200, 20, 30),
+]
 
 
 def kalman(state_size: int, observation_size: int, n_steps: int) -> Case:
@@ -56,8 +67,14 @@ def hidden_markov(n_regimes: int, n_steps: int) -> Case:
 def cases() -> Iterator[Case]:
     model = smcref.models.eight_regimes()
     yield "Quadrature, eight regimes", model, smcref.simulate(model, n_steps=51, seed=0).y, []
-    yield from (kalman(*sizes) for sizes in [(4, 2, 100), (4, 2, 100_000), (40, 10, 2000)])
-    yield from (hidden_markov(*sizes) for sizes in [(2, 200), (2, 100_000), (8, 10_000)])
+    yield from (kalman(*sizes) for sizes in KALMAN_SIZES)
+    yield from (hidden_markov(*sizes) for sizes in [(2, 20), (2, 200), (2, 100_000), (8, 10_000)])
+
+
+def milliseconds(call: Callable[[], object]) -> float:
+    """The best of three calls, or of a tenth of a second of them if they are brief."""
+    best = min(timeit.repeat(call, number=1, repeat=3))
+    return 1e3 * min([best, *timeit.repeat(call, number=1, repeat=int(0.1 / best))])
 
 
 def main() -> None:
@@ -66,7 +83,7 @@ def main() -> None:
     oracles = (smcref.exact_filter, smcref.exact_smooth, smcref.exact_score)
     for label, model, y, peer in cases():
         calls = [*(partial(oracle, model, y) for oracle in oracles), *peer]
-        times = [f"{1e3 * min(timeit.repeat(call, number=1, repeat=3)):.3g}" for call in calls]
+        times = [f"{milliseconds(call):.3g}" for call in calls]
         print("|", " | ".join([label, f"{len(y):,}", *times, *["none"] * (2 - len(peer))]), "|")
 
 

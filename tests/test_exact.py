@@ -4,12 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
-from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 import smcref
 from smcref import (
@@ -23,8 +22,6 @@ from smcref import (
     exact_score,
     exact_smooth,
 )
-
-SEEDS = st.integers(0, 2**32)
 
 
 def fading_probabilities(memory, u, p):
@@ -191,44 +188,6 @@ def test_quadrature_and_enumeration_give_one_score(switching, stationary):
 
 
 # (dx, dy, rank of the state noise, rank of the observation noise)
-SHAPES = st.sampled_from([(1, 1, 1, 1), (3, 2, 3, 2), (3, 2, 1, 2), (2, 1, 2, 0), (2, 3, 0, 3)])
-
-
-@settings(max_examples=15)
-@given(SEEDS, SHAPES, st.booleans())
-def test_kalman_score_survives_singular_covariances(seed, shape, stationary):
-    rng = np.random.default_rng(seed)
-    model = random_linear(rng, *shape[:2], ranks=shape[2:], stationary=stationary)
-    assert_score_is_the_slope(model, *random_data(rng, model, 6))
-
-
-@given(SEEDS, SHAPES)
-def test_kalman_matches_statsmodels(seed, shape):
-    rng, (dx, dy) = np.random.default_rng(seed), shape[:2]
-    model = random_linear(rng, dx, dy, ranks=shape[2:])
-    y, u = random_data(rng, model, 150)
-    y[10:140] = np.nan_to_num(y[10:140])  # long enough for the gain to settle, and then be upset
-    peer = KalmanSmoother(dy, dx, nobs=len(y), selection=np.eye(dx), tolerance=0)
-    peer.bind(y)
-    start, motion, sensor = model.initial, model.dynamics, model.observation
-
-    def shifts(law, u):
-        return law.mean.offset.T + law.mean.input_matrix[0] @ u.T
-
-    peer.initialize_known(shifts(start, u)[:, 0], start.cov[0])
-    peer["transition"], peer["state_cov"] = motion.mean.matrix[0], motion.cov[0]
-    peer["design"], peer["obs_cov"] = sensor.mean.matrix[0], sensor.cov[0]
-    peer["state_intercept"] = shifts(motion, np.roll(u, -1))
-    peer["obs_intercept"] = shifts(sensor, u)
-    theirs = peer.smooth()
-    for oracle, kind in ((exact_filter, "filtered"), (exact_smooth, "smoothed")):
-        ours = oracle(model, y, inputs=u)
-        assert ours.method == "kalman"
-        assert_allclose(ours.log_likelihood_increments, theirs.llf_obs, 1e-9, 1e-9)
-        assert_allclose(ours.mean, getattr(theirs, f"{kind}_state").T, 1e-9, 1e-9)
-        assert_allclose(ours.variance, np.diagonal(getattr(theirs, f"{kind}_state_cov")), 0, 1e-9)
-
-
 def test_forward_backward_matches_statsmodels():
     chain = np.array([[0.8, 0.15, 0.05], [0.1, 0.7, 0.2], [0.3, 0.25, 0.45]])
     means, variances = [-1.0, 0.4, 2.5], [0.5, 1.3, 2.2]

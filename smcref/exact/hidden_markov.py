@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -133,10 +134,13 @@ def _count_nodes(graph: Graph, n_steps: int) -> int:
 def forward_backward(graph: Graph, log_g: Floats, smooth: bool) -> tuple[Floats, Floats, Floats]:
     """Run on log G, (S, T, K). Return the increments, the regimes' laws and the edges' counts."""
     regimes, _, q, targets = (np.concatenate(field) for field in zip(*graph.layers, strict=True))
-    starts = np.cumsum([0] + [len(layer.regimes) for layer in graph.layers])
-    edges, widest = _Edges(starts, regimes, log_of(q), targets), np.diff(starts).max()
+    sizes = [len(layer.regimes) for layer in graph.layers]
+    edges, widest = (
+        _Edges(np.array([0, *accumulate(sizes)]), regimes, log_of(q), targets),
+        max(sizes),
+    )
     log_alpha = np.empty((len(log_g), _count_nodes(graph, log_g.shape[1])))
-    increments, probs = np.zeros(log_g.shape[:2]), np.zeros_like(log_g)
+    increments, probs = np.zeros(log_g.shape[:2]), np.zeros(log_g.shape)
     counts = np.zeros((len(log_g) * smooth, *q.shape))
     shared: Floats | float = 0.0
     if log_g.min() < -1e6:  # log Q would be lost in rounding, so set aside what all regimes share
@@ -162,8 +166,9 @@ def solve(model: Model, series: Series, goal: Goal, free: Collection[str]) -> An
 
 def _solve(at: Pointwise, graph: Graph, rows: Floats, goal: Goal, free: Collection[str]) -> Answer:
     increments, probs, counts = forward_backward(graph, _log_densities(at, rows), goal != "filter")
-    ends, gradient = np.cumsum([len(layer.regimes) for layer in graph.layers]), {}
+    gradient = {}
     if goal == "score":
+        ends = list(accumulate(len(layer.regimes) for layer in graph.layers))
         slots, switching = np.zeros((len(rows), at.n_slots)), at.model.switching
         for s in np.flatnonzero(np.isfinite(increments).all(axis=1)):
             if not isinstance(switching, Markov):
@@ -187,10 +192,11 @@ def _log_densities(at: Pointwise, rows: Floats) -> Floats:
     n_regimes, flat = at.model.n_regimes, rows.reshape(-1, rows.shape[2])
     log_g, step = np.empty((len(flat), n_regimes)), max(1, _POINTS_AT_ONCE // n_regimes)
     for start in range(0, len(flat), step):
-        piece = flat[start : start + step]
-        y, u = np.split(np.repeat(piece, n_regimes, axis=0), [at.model.observation_size], axis=1)
-        k = np.tile(np.arange(n_regimes), len(piece))
-        log_g[start : start + step].flat[:] = at.apply("observation", "log_density", y, None, k, u)
+        piece, size = flat[start : start + step], at.model.observation_size
+        points = piece.repeat(n_regimes, axis=0)
+        k = np.arange(n_regimes)[None].repeat(len(piece), axis=0).ravel()
+        values = at.apply("observation", "log_density", points[:, :size], None, k, points[:, size:])
+        log_g[start : start + step] = values.reshape(-1, n_regimes)
     if not (log_g < np.inf).all():
         t = np.argwhere(~(log_g < np.inf))[0, 0] % rows.shape[1]
         raise ModelError(f"observation: the log-density at step {t} is NaN or +inf")

@@ -1,6 +1,8 @@
 """Kalman filters over a forest: a chain for each series, or the tree of all regime paths."""
 
+import math
 from collections.abc import Collection
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,6 @@ from smcref.exact.answer import Answer, Goal, NoExactAnswer, join
 from smcref.exact.kalman_step import (
     Affine,
     Work,
-    add_matmul,
     affine_mean,
     affine_mean_vjp,
     assign,
@@ -25,6 +26,7 @@ from smcref.exact.kalman_step import (
     predict_cov_vjp,
     workspace,
 )
+from smcref.exact.products import add_matmul
 from smcref.kernels.blocks import dot
 from smcref.kernels.compiling import helper, inline, kernel
 from smcref.model import Model
@@ -57,6 +59,12 @@ def _of_series(bars: Affine, s: int) -> Affine:
 
 
 @inline
+def _slot_mask(covs: Floats, forest: Forest) -> int:
+    """Node n has ``covs[n & mask]``: its own, or one of two in which a chain takes turns."""
+    return -1 if len(covs) > forest.parents.size else 1
+
+
+@inline
 def _repeats(forest: Forest, n: int, size: int) -> bool:
     """Whether node n follows node n - 1 with the same regime and the same components missing."""
     same = n > 0 and forest.parents[n] == n - 1 and forest.regimes[n] == forest.regimes[n - 1]
@@ -69,10 +77,11 @@ def _repeats(forest: Forest, n: int, size: int) -> bool:
 @helper
 def _agree(cov: Floats, other: Floats) -> bool:
     """Whether two covariances differ by no more than the rounding of a step."""
-    limit = len(cov) * 2.0**-104
+    limit = math.sqrt(len(cov)) * 2.0**-52
     for i in range(len(cov)):
         for j in range(i + 1):
-            if not (cov[i, j] - other[i, j]) ** 2 <= limit * cov[i, i] * cov[j, j]:
+            gap = abs(cov[i, j] - other[i, j])  # squares could overflow, or vanish
+            if gap and not gap <= limit * math.sqrt(cov[i, i]) * math.sqrt(cov[j, j]):
                 return False
     return True
 
@@ -83,7 +92,7 @@ def _forward(
 ) -> None:
     """Filter every node. `motion` holds the K dynamics, then the K initial laws."""
     n_regimes, size = sensor.offset.shape[:2]
-    mask = -1 if len(out.cov) > forest.parents.size else 1
+    mask = _slot_mask(out.cov, forest)
     settled, peak = False, 0.0
     for n in range(forest.parents.size):
         parent, k, row = forest.parents[n], forest.regimes[n], forest.rows[forest.steps[n]]
@@ -104,6 +113,8 @@ def _forward(
         log_g[n] = log_density_of(y, peak, innovate(sensor, k, y, u, mean, work))
         if peak < np.inf:
             condition_mean(mean, work)
+        elif np.isnan(peak):  # an overflow, which must not pass for a singular S
+            log_g[n] = peak
         for i in range(mean.size):
             out.variance[n, i] = max(cov[i, i], 0.0)
 
@@ -114,31 +125,39 @@ def _backward(
     forest: Forest,
     filtered: Moments,
     weights: Floats,
-    bars: Moments,
+    bars: tuple[Floats, Floats],
     law_bars: tuple[Affine, Affine],
+    predicted: tuple[Floats, Floats],
     work: Work,
 ) -> None:
     """Pull back the sum of weights * log_g, and replace the filtered moments by smoothed ones."""
-    (motion, sensor), n_nodes = laws, forest.parents.size
+    (motion, sensor), (mean_bars, cov_bars), n_nodes = laws, bars, forest.parents.size
     n_regimes, size = sensor.offset.shape[:2]
     n_steps = len(forest.rows) // len(law_bars[0].cov)
+    mean, cov, latest = predicted[0], predicted[1], -1
+    mask = _slot_mask(cov_bars, forest)
     for n in range(n_nodes - 1, -1, -1):
         if not weights[n] > 1e-200:
             continue
         parent, k, row = forest.parents[n], forest.regimes[n], forest.rows[forest.steps[n]]
-        y, u, mean_bar, cov_bar = row[:size], row[size:], bars.mean[n], bars.cov[n]
+        y, u, mean_bar, cov_bar = row[:size], row[size:], mean_bars[n], cov_bars[n & mask]
         _smooth(filtered, n, mean_bar, cov_bar, weights[n], work)
         law, s = k if parent >= 0 else n_regimes + k, forest.steps[n] // n_steps
         motion_bar, sensor_bar = _of_series(law_bars[0], s), _of_series(law_bars[1], s)
         before, before_cov = filtered.mean[parent], filtered.cov[parent]
-        mean, cov = bars.variance[0], filtered.cov[n]
         affine_mean(motion, law, before, u, mean)
-        predict_cov(motion, law, before_cov, cov, work)
-        find_gain(sensor, k, y, cov, work)
+        # Where the covariance has settled, the next step's prediction and gain serve this one.
+        settled = latest == n + 1 and parent >= 0 and _repeats(forest, latest, size)
+        if not (settled and _agree(filtered.cov[n], before_cov)):
+            predict_cov(motion, law, before_cov, cov, work)
+            find_gain(sensor, k, y, cov, work)
+        latest = n
         innovate(sensor, k, y, u, mean, work)
-        condition_vjp(sensor, k, u, (mean, cov), weights[n], (mean_bar, cov_bar), sensor_bar, work)
-        affine_mean_vjp(motion, law, before, u, mean_bar, bars.mean[parent], motion_bar)
-        predict_cov_vjp(motion, law, before_cov, cov_bar, bars.cov[parent], motion_bar, work)
+        condition_vjp(sensor, k, u, predicted, weights[n], (mean_bar, cov_bar), sensor_bar, work)
+        affine_mean_vjp(motion, law, before, u, mean_bar, mean_bars[parent], motion_bar)
+        before_bar = cov_bars[parent & mask if parent >= 0 else -1]
+        predict_cov_vjp(motion, law, before_cov, cov_bar, before_bar, motion_bar, work)
+        clear(cov_bar)
 
 
 @helper
@@ -148,11 +167,12 @@ def _smooth(
     # Given all of y, x - m has mean P m_bar and second moment P + 2 P P_bar P, per unit weight.
     cov, product = moments.cov[n], work.state[0]
     clear(product)
-    add_matmul(product, 2.0 / weight, cov, cov_bar, False)
+    add_matmul(product, 1.0, cov, cov_bar, False)
     for i in range(len(cov)):
         shift = dot(cov[i], mean_bar, len(cov)) / weight
         moments.mean[n, i] += shift
-        moments.variance[n, i] = max(cov[i, i] + dot(cov[i], product[i], len(cov)) - shift**2, 0.0)
+        second = cov[i, i] + 2.0 * dot(cov[i], product[i], len(cov)) / weight
+        moments.variance[n, i] = max(second - shift**2, 0.0)
 
 
 def nonlinear_roles(model: Model) -> list[str]:
@@ -169,13 +189,17 @@ class LinearGaussian:
     """The tables of a switching linear-Gaussian model, and the two sweeps over a forest."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self._work = model, workspace(model.state_size, model.observation_size)
+        self.model = model
         self._sources: dict[str, list[Coefficient]] = {
             role: [*part.link.coefficients(), part.factors()]
             for role, part in model.parts.items()
             if isinstance(part, Gaussian)
         }
         self.laws = self._stack("dynamics", "initial"), self._stack("observation")
+
+    def _workspace(self) -> Work:
+        """One for each sweep, since threads may share the tables."""
+        return workspace(self.model.state_size, self.model.observation_size)
 
     def _stack(self, *roles: str) -> Affine:
         model, size = self.model, self.model.parts[roles[0]].place.size
@@ -194,7 +218,7 @@ class LinearGaussian:
         check_memory(16 * size * (n_covs * size + 2 * n_nodes), "the Kalman filter")
         shapes = [(n_nodes + 1, size), (n_covs, size, size), (n_nodes, size)]
         log_g, moments = np.empty(n_nodes), Moments._make(map(np.zeros, shapes))
-        _forward(*self.laws, forest, moments, log_g, self._work)
+        _forward(*self.laws, forest, moments, log_g, self._workspace())
         return log_g, moments
 
     def smooth(
@@ -204,9 +228,11 @@ class LinearGaussian:
         motion, sensor = (
             Affine._make(np.zeros((n_series, *table.shape)) for table in law) for law in self.laws
         )
-        spare = np.empty((1, self.model.state_size))
-        bars = Moments(np.zeros_like(moments.mean), np.zeros_like(moments.cov), spare)
-        _backward(self.laws, forest, moments, weights, bars, (motion, sensor), self._work)
+        n_covs = 3 if self.model.n_regimes == 1 else len(moments.cov)  # one regime makes chains
+        bars = np.zeros(moments.mean.shape), np.zeros((n_covs, *moments.cov.shape[1:]))
+        predicted = np.empty(moments.mean.shape[1:]), np.empty(moments.cov.shape[1:])
+        law_bars, work = (motion, sensor), self._workspace()
+        _backward(self.laws, forest, moments, weights, bars, law_bars, predicted, work)
         return motion, sensor
 
     def pull_back(self, bars: tuple[Affine, Affine], free: Collection[str]) -> dict[str, Floats]:
@@ -224,6 +250,9 @@ class LinearGaussian:
         return gradient
 
 
+_tables_of = lru_cache(maxsize=4)(LinearGaussian)  # they take longer than a short series
+
+
 def check_densities(log_g: Floats, steps: Integers) -> None:
     """Raise at the first of the `steps` whose log-density is NaN or +inf."""
     bad = np.flatnonzero(~(log_g < np.inf))
@@ -233,7 +262,7 @@ def check_densities(log_g: Floats, steps: Integers) -> None:
 
 
 def solve(model: Model, series: Series, goal: Goal, free: Collection[str]) -> Answer:
-    tables, rows = LinearGaussian(model), series.rows
+    tables, rows = _tables_of(model), series.rows
     step = max(1, 2**19 // (rows.shape[1] * model.state_size**2))
     return join(_solve(tables, rows[i : i + step], goal, free) for i in range(0, len(rows), step))
 

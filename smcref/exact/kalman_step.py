@@ -10,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from smcref.arrays import Floats
+from smcref.exact.products import add_matmul
 from smcref.kernels.compiling import helper, inline
 from smcref.kernels.elementary import LOG_2PI
+from smcref.kernels.views import reshaped
 
 _SINGULAR = 1e-14  # a pivot this small, relative to the terms that made it, is rounding
 
@@ -29,14 +31,14 @@ class Work(NamedTuple):
     """What the functions below leave for each other, and scratch. Missing components have zeros."""
 
     vectors: Floats  # (3, dy): the innovation v, then a = S^-1 v
-    squares: Floats  # (2, dy, dy): V with V'V = S^-1
-    wide: Floats  # (3, dy, dx): U = C P, then the transposed gain G = S^-1 U
+    squares: Floats  # (2, dy, dy): V with V'V = S^-1, then S or its cotangent
+    wide: Floats  # (4, dy, dx): U = C P, then the transposed gain G = S^-1 U
     state: Floats  # (2, dx, dx)
 
 
 def workspace(state_size: int, observation_size: int) -> Work:
     dx, dy = state_size, observation_size
-    return Work._make(np.zeros(s) for s in [(3, dy), (2, dy, dy), (3, dy, dx), (2, dx, dx)])
+    return Work._make(np.zeros(s) for s in [(3, dy), (2, dy, dy), (4, dy, dx), (2, dx, dx)])
 
 
 @inline
@@ -54,14 +56,10 @@ def assign(out: Floats, values: Floats) -> None:
 
 
 @inline
-def add_matmul(out: Floats, scale: float, left: Floats, right: Floats, flip: bool) -> None:
-    """out += scale left right, with `left` transposed if `flip`. Its zeros cost nothing."""
+def _add(out: Floats, values: Floats) -> None:
     for i in range(out.shape[0]):
-        for m in range(right.shape[0]):
-            factor = scale * (left[m, i] if flip else left[i, m])
-            if factor != 0.0:
-                for j in range(out.shape[1]):
-                    out[i, j] += factor * right[m, j]
+        for j in range(out.shape[1]):
+            out[i, j] += values[i, j]
 
 
 @inline
@@ -110,7 +108,7 @@ def predict_cov(law: Affine, k: int, cov: Floats, out: Floats, work: Work) -> No
     add_matmul(product, 1.0, law.matrix[k], cov, False)
     _transpose(flipped, product)
     assign(out, law.cov[k])
-    add_matmul(out, 1.0, law.matrix[k], flipped, False)
+    add_matmul(out, 1.0, law.matrix[k], flipped, False, symmetric=True)
 
 
 @helper
@@ -122,11 +120,9 @@ def predict_cov_vjp(
     clear(flipped)
     add_matmul(flipped, 1.0, law.matrix[k], bar, True)
     _transpose(product, flipped)
-    add_matmul(cov_bar, 1.0, law.matrix[k], product, True)
+    add_matmul(cov_bar, 1.0, law.matrix[k], product, True, symmetric=True)
     add_matmul(law_bar.matrix[k], 2.0, product, cov, False)
-    for i in range(bar.shape[0]):
-        for j in range(bar.shape[0]):
-            law_bar.cov[k, i, j] += bar[i, j]
+    _add(law_bar.cov[k], bar)
 
 
 @helper
@@ -136,23 +132,24 @@ def find_gain(law: Affine, k: int, y: Floats, cov: Floats, work: Work) -> float:
     size, peak = y.size, 0.0
     clear(cross)
     add_matmul(cross, 1.0, law.matrix[k], cov, False)
+    joint, flipped = work.squares[1], reshaped(spare, (len(cov), size))
+    _transpose(flipped, law.matrix[k])
+    assign(joint, law.cov[k])
+    add_matmul(joint, 1.0, cross, flipped, False)  # S
     clear(whitener)
-    # Row i of V whitens component i given the earlier ones; `column` is column i of S.
-    column, projection = work.vectors[1], work.vectors[2]
+    # Row i of V whitens component i given the earlier ones.
+    projection = work.vectors[2]
     for i in range(size):
         if np.isnan(y[i]):
             continue
-        for j in range(i + 1):
-            total = law.cov[k, i, j]
-            for m in range(cov.shape[0]):
-                total += cross[i, m] * law.matrix[k, j, m]
-            column[j] = total
+        column = joint[i]
         pivot = column[i]
         for j in range(i):
-            projection[j] = 0.0
+            total = 0.0
             for m in range(j + 1):
-                projection[j] += whitener[j, m] * column[m]
-            pivot -= projection[j] ** 2
+                total += whitener[j, m] * column[m]
+            projection[j] = total
+            pivot -= total**2
         scale, magnitude = 1.0, abs(column[i])
         for m in range(cov.shape[0]):
             magnitude += law.matrix[k, i, m] ** 2 * abs(cov[m, m])
@@ -255,6 +252,7 @@ def condition_vjp(
     a, g, whitener, s_bar = work.vectors[1], work.vectors[2], work.squares[0], work.squares[1]
     cross, gain, cross_bar = work.wide[0], work.wide[1], work.wide[2]
     size, state_size = gain.shape
+    flipped = reshaped(work.wide[3], (state_size, size))
     clear(cross_bar)
     add_matmul(cross_bar, 1.0, gain, cov_bar, False)
     for i in range(size):
@@ -264,13 +262,11 @@ def condition_vjp(
     # S_bar = G P_bar G' - (g a' + a g') / 2 + weight (a a' - S^-1) / 2
     for i in range(size):
         for j in range(size):
-            total = 0.5 * (weight * a[i] * a[j] - g[i] * a[j] - a[i] * g[j])
-            for m in range(state_size):
-                total += cross_bar[i, m] * gain[j, m]
-            for m in range(max(i, j), size):
-                total -= 0.5 * weight * whitener[m, i] * whitener[m, j]
-            s_bar[i, j] = total
-            law_bar.cov[k, i, j] += total
+            s_bar[i, j] = 0.5 * (weight * a[i] * a[j] - g[i] * a[j] - a[i] * g[j])
+    _transpose(flipped, gain)
+    add_matmul(s_bar, 1.0, cross_bar, flipped, False)
+    add_matmul(s_bar, -0.5 * weight, whitener, whitener, True)
+    _add(law_bar.cov[k], s_bar)
     # U_bar = a m_bar' - 2 G P_bar + S_bar C
     for i in range(size):
         for m in range(state_size):

@@ -48,7 +48,7 @@ def graphs(
 def markov_graph(table: Floats) -> Graph:
     """The graph of a `markov_table`."""
     size = table.shape[1]
-    every, memory = np.tile(np.arange(size), (size, 1)), np.empty((size, 0))
+    every, memory = np.arange(size)[None].repeat(size, axis=0), np.empty((size, 0))
     first = Layer(np.array([size]), memory[:1], table[-1:], every[:1])
     return Graph([first, Layer(every[0], memory, table[:-1], every)], np.empty((0, 0)))
 

@@ -60,7 +60,7 @@ def _take_space(sensor: Affine, block: Block) -> tuple[_Space, Block]:
     covs, block = take_matrices(block, 6, dx, dx)
     vectors, block = take_matrices(block, 1, 3, dy)
     squares, block = take_matrices(block, 2, dy, dy)
-    wide, block = take_matrices(block, 3, dy, dx)
+    wide, block = take_matrices(block, 4, dy, dx)
     return _Space(means[0], covs[:4], Work(vectors[0], squares, wide, covs[4:])), block
 
 
