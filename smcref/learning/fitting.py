@@ -185,7 +185,7 @@ def fit(
             if by_lbfgs:
                 status, message = trainer.by_lbfgs(starts, max_epochs)
             else:
-                status, message = trainer.by_adam(rate, max_epochs, rng)
+                status, message = trainer.by_adam(starts, rate, max_epochs, rng)
             at_rest = by_lbfgs and status == "converged" and held is None
             if cause := vanished_noise(trainer.best, training, objective, at_rest):
                 status, message = "degenerate", cause

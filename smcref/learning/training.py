@@ -18,6 +18,7 @@ from smcref.parts.jit import ModelError
 
 _BATCH_STEPS = 2000  # time steps behind each of Adam's gradients
 _LEAST_UPDATES = 10  # in an epoch; a small dataset is gone through several times
+_TRIAL_EPOCHS = 2  # from each start
 _PATIENCE = 4  # epochs without a gain
 _BLOW_UP = 10.0  # nats a step above the best loss
 _MOST_BLOW_UPS = 3
@@ -106,20 +107,13 @@ class Trainer:
             return _unfinished(max_epochs)
         return "converged", "the likelihood stopped rising"
 
-    def _epoch(self, rng: np.random.Generator) -> Iterator[Dataset]:
-        batches = self.data.shares(_BATCH_STEPS, rng)
-        yield from batches * -(-_LEAST_UPDATES // len(batches))
-
-    def by_adam(self, rate: float, max_epochs: int, rng: np.random.Generator) -> Outcome:
-        """Take noisy steps from the best model, and halve them whenever an epoch gains nothing."""
-        n_idle = n_blow_ups = 0
-        space, adam = None, Adam(rate)
-        for epoch in range(max_epochs):
-            if space is None:
-                space = Space(self.best, self.data, self.objective.free, self.objective.joint)
-                offsets, adam = np.zeros(space.size), Adam(rate)
-            losses, best = [], self.best_loss
-            for batch in self._epoch(rng):
+    def _epochs(self, start: Model, adam: Adam, rng: np.random.Generator) -> Iterator[float]:
+        """Take noisy steps from `start`, and give the loss after each epoch."""
+        space = Space(start, self.data, self.objective.free, self.objective.joint)
+        offsets = np.zeros(space.size)
+        while True:
+            batches, losses = self.data.shares(_BATCH_STEPS, rng), []
+            for batch in batches * -(-_LEAST_UPDATES // len(batches)):
                 likelihood = partial(self.objective, data=batch, seed=int(rng.integers(2**63)))
                 loss, slope = space.loss(likelihood, batch.n_steps, offsets)
                 losses.append(loss)
@@ -128,6 +122,22 @@ class Trainer:
                 tried, offsets = offsets, adam.step(offsets, np.clip(slope, -_STEEPEST, _STEEPEST))
             if loss < np.inf:
                 loss = self.record("gradient", space.model(tried), float(np.mean(losses)))
+            yield loss
+
+    def by_adam(
+        self, starts: list[Model], rate: float, max_epochs: int, rng: np.random.Generator
+    ) -> Outcome:
+        """Try each rough start, then go on from the best. An epoch with no gain halves the rate."""
+        # A start's own loss says little about where it leads, unless EM has already refined it.
+        for start in starts if len(starts) > 1 and not self.objective.joint else ():
+            list(islice(self._epochs(start, Adam(rate), rng), min(_TRIAL_EPOCHS, max_epochs)))
+        n_idle = n_blow_ups = 0
+        epochs = None
+        for epoch in range(max_epochs):
+            if epochs is None:
+                adam = Adam(rate)
+                epochs = self._epochs(self.best, adam, rng)
+            best, loss = self.best_loss, next(epochs)
             if loss > best + _BLOW_UP:
                 n_blow_ups += 1
                 if n_blow_ups > _MOST_BLOW_UPS:
@@ -136,7 +146,7 @@ class Trainer:
                         f"after the learning rate had been cut {_MOST_BLOW_UPS} times, to "
                         f"{rate:.3g}. Try a lower learning_rate, more particles or a better start"
                     )
-                space, rate = None, rate / 4
+                epochs, rate = None, rate / 4
             elif loss < best - 1e-4:
                 n_idle = 0
             else:
