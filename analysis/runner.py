@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 class Runner(NamedTuple):
     executor: Executor | None = None
     workers: int | None = None  # the threads that a task may use
+    cancels: bool = True  # whether tasks that have not begun are withdrawn after an error
 
     def run(
         self,
@@ -43,7 +44,7 @@ class Runner(NamedTuple):
                 results[keys[future]] = future.result()
                 keep(keys[future], future.result())
         finally:
-            for future in keys:
+            for future in keys if self.cancels else ():
                 future.cancel()
         return {key: results[key] for key in tasks}
 
@@ -60,7 +61,8 @@ def open_runner(options: argparse.Namespace, executor: Executor | None) -> Itera
         raise ValueError("give either --processes or an executor, not both")
     if options.processes:
         with _process_pool(options.processes) as pool:
-            yield Runner(pool, options.workers or 1)
+            # Before Python 3.12, a pool that is killed trips over its cancelled tasks.
+            yield Runner(pool, options.workers or 1, cancels=False)
     else:
         yield Runner(executor, options.workers or (None if executor is None else 1))
 
@@ -73,7 +75,7 @@ def _process_pool(size: int) -> Iterator[Executor]:
     try:
         yield pool
     except BaseException:
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown(wait=False)
         for process in set(multiprocessing.active_children()) - others:
             process.terminate()
             process.join()
