@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.np.arrayobj import make_array, populate_array
@@ -43,6 +44,23 @@ def array_at(typing_context: Any, address: Any, shape: Any, dtype: Any) -> Any:
         return _view(context, builder, kind, data, cgutils.unpack_tuple(builder, args[1]))
 
     return kind(types.intp, types.UniTuple(types.intp, len(shape)), dtype), generate
+
+
+@intrinsic
+def on_stack(typing_context: Any, size: Any) -> Any:
+    """Unset floats that last until the calling function returns. `size` must be a constant.
+
+    LLVM knows that nothing else points to them, so it may keep them in registers.
+    """
+    kind = types.Array(types.float64, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        with builder.goto_entry_block():
+            data = builder.alloca(ir.ArrayType(ir.DoubleType(), size.literal_value))
+        data.align = 64
+        return _view(context, builder, kind, data, [args[0]])
+
+    return (kind(size), generate) if isinstance(size, types.IntegerLiteral) else None
 
 
 def _same_memory(array: Any, shape: Any, dtype: Any, *more: Any) -> Any:

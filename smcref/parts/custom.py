@@ -77,7 +77,8 @@ class UserPart(Part):
             "update": (0, place.given_size),
         }.get(job.removesuffix("_vjp"), (0, place.size))
         # Only a derivative's code depends on the size of the output.
-        return Layout(place.given_size, argument, out * job.endswith("_vjp"), self._record())
+        out *= job.endswith("_vjp")
+        return Layout(place.given_size, argument, out, self._record(), place.n_regimes)
 
     def _compile(self, job: str, place: Place) -> tuple[Any, Any]:
         """The per-particle function, and its loop over a block."""
@@ -115,7 +116,7 @@ class UserPart(Part):
         return self._compile(name, self.place)[1] if name in self.functions else None
 
     def scratch_rows(self) -> int:
-        return 5 + 2 * (self._record().itemsize // (8 * BLOCK_SIZE))
+        return 2 + 2 * (self._record().itemsize // (8 * BLOCK_SIZE))
 
     def __repr__(self) -> str:
         names = (getattr(function, "__name__", "?") for function in self.functions.values())

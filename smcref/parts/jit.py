@@ -20,7 +20,7 @@ from numba.extending import overload
 from smcref.kernels.blocks import fill
 from smcref.kernels.compiling import OPTIONS
 from smcref.kernels.interface import BLOCK_SIZE, table
-from smcref.kernels.views import array_at, reshaped, retyped
+from smcref.kernels.views import on_stack, reshaped, retyped
 
 UserFunction = Callable[..., Any]
 
@@ -40,6 +40,7 @@ class Layout(NamedTuple):
     argument: int  # the noise, or the value whose density is taken
     out: int
     params: np.dtype[np.void]
+    n_regimes: int
 
 
 # The arguments of each job's function, in order.
@@ -186,44 +187,59 @@ def _inlined(function: UserFunction) -> Any:
     return numba.njit(forceinline=True, **_UNWRAPPED)(function)
 
 
-def _reader(size: int, row: int) -> Any:
-    """A function that gives column n as a float, or as an array in the given row of scratch."""
+def _pasted(function: UserFunction) -> Any:
+    """Inlined before it is compiled, so that what it puts on the stack is its caller's."""
+    return numba.njit(inline="always", **_UNWRAPPED)(function)
 
-    def number(values: Any, n: Any, block: Any) -> Any:
+
+def _reader(size: int) -> Any:
+    """A function that gives column n as a float, or as an array."""
+
+    def number(values: Any, n: Any) -> Any:
         return values[0, n]
 
-    def vector(values: Any, n: Any, block: Any) -> Any:
+    def vector(values: Any, n: Any) -> Any:
+        column = on_stack(size)
         for i in range(size):
-            block.scratch[row, i] = values[i, n]
-        return reshaped(block.scratch[row], (size,))
+            column[i] = values[i, n]
+        return column
 
-    return _inlined(number if size == 1 else vector)
+    return _inlined(number) if size == 1 else _pasted(vector)
 
 
 def block_function(job: str, user: Any, layout: Layout) -> Any:
-    """Loop a compiled per-particle function over a block. Never cached on disk."""
-    read_given, read_argument = _reader(layout.given, 0), _reader(layout.argument, 1)
-    read_bar, record = _reader(layout.out, 2), layout.params
-    accumulates = job == "log_density"
-    n_params = record.itemsize // 8
-    first_spare = 4 + n_params // BLOCK_SIZE  # after the three readers' rows and an unwanted grad
+    """Loop a compiled per-particle function over a block. Never cached on disk.
+
+    Its arguments are on the stack and k has a known range. So LLVM can often prove that no bounds
+    check fails, and then vectorise the loop.
+    """
+    read_given, read_argument, read_bar = map(_reader, (layout.given, layout.argument, layout.out))
+    record, last_regime = layout.params, layout.n_regimes - 1
+    accumulates, n_params = job == "log_density", record.itemsize // 8
+    first_spare = 1 + n_params // BLOCK_SIZE  # after an unwanted grad
+    n_stacked = n_params if n_params <= BLOCK_SIZE else 0
+
+    @_inlined
+    def regime(block: Any, n: Any) -> Any:
+        return np.int64(min(block.regimes[n], np.uint32(last_regime)))
 
     @_inlined
     def inputs(part: Any, block: Any) -> Any:
         u = block.row[part.first_input :]
         return reshaped(u, u.shape)
 
-    @_inlined
+    @_pasted
     def params(part: Any, block: Any) -> Any:
         # A copy, since a record cannot be made read-only.
-        spare = reshaped(block.scratch[first_spare:], (n_params,))
+        spare = on_stack(n_stacked) if n_stacked else block.scratch[first_spare]
+        spare = reshaped(spare, (n_params,))
         for i in range(n_params):
             spare[i] = table(part, 0).values[0, 0, i]
-        return array_at(np.intp(spare.ctypes.data), (1,), record)[0]
+        return retyped(spare, (1,), record)[0], spare
 
     @_inlined
-    def check_unchanged(part: Any, block: Any) -> None:
-        spare, changes = reshaped(block.scratch[first_spare:], (n_params,)), 0
+    def check_unchanged(part: Any, spare: Any) -> None:
+        changes = 0
         for i in range(n_params):
             changes += spare[i] != table(part, 0).values[0, 0, i]
         if changes:
@@ -232,61 +248,61 @@ def block_function(job: str, user: Any, layout: Layout) -> Any:
     @_inlined
     def gradient(part: Any, block: Any, adjoints: Any, n: Any) -> Any:
         slot, rows = table(part, 0).slot, adjoints.tables
-        place = rows[n if len(rows) > 1 else 0, slot:] if slot >= 0 else block.scratch[3]
+        place = rows[n if len(rows) > 1 else 0, slot:] if slot >= 0 else block.scratch[0]
         return retyped(place, (1,), record)[0]
 
     def evaluate(part: Any, block: Any, out: Any) -> None:
-        u, p = inputs(part, block), params(part, block)
+        u, (p, spare) = inputs(part, block), params(part, block)
         fill(out, 0.0, block.size)
         for n in range(block.size):
-            _add(out, n, user(read_given(block.given, n, block), np.int64(block.regimes[n]), u, p))
-        check_unchanged(part, block)
+            _add(out, n, user(read_given(block.given, n), regime(block, n), u, p))
+        check_unchanged(part, spare)
 
     def evaluate_vjp(part: Any, block: Any, bar: Any, adjoints: Any) -> None:
-        u, p = inputs(part, block), params(part, block)
+        u, (p, spare) = inputs(part, block), params(part, block)
         for n in range(block.size):
-            x, k = read_given(block.given, n, block), np.int64(block.regimes[n])
+            x, k = read_given(block.given, n), regime(block, n)
             grad = gradient(part, block, adjoints, n)
-            _add(adjoints.given, n, user(x, k, u, p, read_bar(bar, n, block), grad))
-        check_unchanged(part, block)
+            _add(adjoints.given, n, user(x, k, u, p, read_bar(bar, n), grad))
+        check_unchanged(part, spare)
 
     def forward(part: Any, block: Any, argument: Any, out: Any) -> None:
-        u, p = inputs(part, block), params(part, block)
+        u, (p, spare) = inputs(part, block), params(part, block)
         fill(out, 0.0, 0 if accumulates else block.size)
         for n in range(block.size):
-            x, k = read_given(block.given, n, block), np.int64(block.regimes[n])
-            _add(out, n, user(read_argument(argument, n, block), x, k, u, p))
-        check_unchanged(part, block)
+            x, k = read_given(block.given, n), regime(block, n)
+            _add(out, n, user(read_argument(argument, n), x, k, u, p))
+        check_unchanged(part, spare)
 
     def log_density_vjp(part: Any, block: Any, argument: Any, bar: Any, adjoints: Any) -> None:
-        u, p = inputs(part, block), params(part, block)
+        u, (p, spare) = inputs(part, block), params(part, block)
         for n in range(block.size):
-            x, k = read_given(block.given, n, block), np.int64(block.regimes[n])
-            value, grad = read_argument(argument, n, block), gradient(part, block, adjoints, n)
-            value_bar, x_bar = user(value, x, k, u, p, read_bar(bar, n, block), grad)
+            x, k = read_given(block.given, n), regime(block, n)
+            value, grad = read_argument(argument, n), gradient(part, block, adjoints, n)
+            value_bar, x_bar = user(value, x, k, u, p, read_bar(bar, n), grad)
             _add(adjoints.argument, n, value_bar)
             _add(adjoints.given, n, x_bar)
-        check_unchanged(part, block)
+        check_unchanged(part, spare)
 
     def sample_vjp(part: Any, block: Any, argument: Any, bar: Any, adjoints: Any) -> None:
-        u, p = inputs(part, block), params(part, block)
+        u, (p, spare) = inputs(part, block), params(part, block)
         for n in range(block.size):
-            x, k = read_given(block.given, n, block), np.int64(block.regimes[n])
-            noise, grad = read_argument(argument, n, block), gradient(part, block, adjoints, n)
-            _add(adjoints.given, n, user(noise, x, k, u, p, read_bar(bar, n, block), grad))
-        check_unchanged(part, block)
+            x, k = read_given(block.given, n), regime(block, n)
+            noise, grad = read_argument(argument, n), gradient(part, block, adjoints, n)
+            _add(adjoints.given, n, user(noise, x, k, u, p, read_bar(bar, n), grad))
+        check_unchanged(part, spare)
 
     def probabilities(part: Any, block: Any, unused: Any, out: Any) -> None:
-        u, p = inputs(part, block), params(part, block)
+        u, (p, spare) = inputs(part, block), params(part, block)
         fill(out, 0.0, block.size)
         for n in range(block.size):
-            _add(out, n, user(read_given(block.given, n, block), u, p))
+            _add(out, n, user(read_given(block.given, n), u, p))
             total = 0.0
             for j in range(out.shape[0]):
                 total += out[j, n] if out[j, n] >= 0.0 else np.nan
             if not abs(total - 1.0) < 1e-6:
                 raise ValueError("its probabilities are negative or NaN, or do not sum to 1")
-        check_unchanged(part, block)
+        check_unchanged(part, spare)
 
     def update(part: Any, block: Any, unused: Any, out: Any) -> None:
         inner(part, block, out)
