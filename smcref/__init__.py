@@ -37,7 +37,7 @@ from smcref.saving import load, save
 from smcref.simulation import Simulation, simulate
 from smcref.smoothing import Smoothed, smooth
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Autoregression",

@@ -6,6 +6,7 @@ from smcref.arrays import log_of
 from smcref.engine import Engine
 from smcref.kernels.edges import TRUE_PARENT, Backward
 from smcref.kernels.interface import BLOCK_SIZE
+from smcref.kernels.lanes import WIDTH
 from smcref.kernels.lineages import Front
 from smcref.model import Model
 
@@ -32,7 +33,7 @@ def backward_for(engine: Engine, kind: int, n_moves: int) -> Backward:
 def empty_front(n_rows: int, n_particles: int, *stack: int) -> Front:
     return Front(
         np.zeros((*stack, n_rows, n_particles)),
-        np.empty((*stack, n_particles + 1), np.uint32),
+        np.empty((*stack, n_particles + WIDTH), np.uint32),
         np.zeros((*stack, n_particles), dtype=bool),
         np.zeros((*stack, 1), np.int64),
     )

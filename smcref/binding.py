@@ -1,13 +1,15 @@
 """A model's parts as the records that kernels read."""
 
+import math
 from collections.abc import Collection, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from smcref.arrays import Floats
 from smcref.kernels.interface import BLOCK_SIZE, PART, Record, address_of
+from smcref.kernels.lanes import WIDTH
 from smcref.kernels.records import ROLES, Parts
 from smcref.parts.base import Part
 from smcref.parts.coefficients import Coefficient
@@ -16,11 +18,30 @@ from smcref.parts.jit import ModelError
 _address_of = lru_cache(maxsize=1024)(address_of)
 
 
+def _aligned(*shape: int) -> Floats:
+    """An empty array that starts on a cache line."""
+    space = np.empty(math.prod(shape) + 8)
+    return space[-space.ctypes.data % 64 // 8 :][: space.size - 8].reshape(shape)
+
+
+class _Table(NamedTuple):
+    coefficient: Coefficient
+    values: Floats
+    address: int
+
+    @classmethod
+    def of(cls, coefficient: Coefficient) -> "_Table":
+        shape = coefficient.values.shape
+        values = np.empty(shape) if shape[2] % WIDTH else _aligned(*shape)  # if read in lanes
+        values[:] = coefficient.values
+        return cls(coefficient, values, values.ctypes.data)
+
+
 class Binding:
     """Tables and function addresses of some placed parts. It keeps alive what they point to.
 
     Every table that depends on a parameter named in `free` gets slots in a flat gradient.
-    Parts that are also in the binding `like` reuse its coefficients.
+    Parts that are also in the binding `like` reuse its tables.
     """
 
     def __init__(
@@ -30,8 +51,7 @@ class Binding:
         self.n_slots = 0
         self.roles_with_slots: set[str] = set()
         self._free = set(free)
-        self._coefficients: dict[Part, list[Coefficient]] = dict(like._coefficients) if like else {}
-        self._tables: list[Floats] = []
+        self._tables: dict[Part, list[_Table]] = dict(like._tables) if like else {}
         self._slots: list[tuple[int, Coefficient]] = []
         self._records = np.zeros(2 * len(ROLES), PART)  # each role, then the link of each
         self.records = Parts(*self._records[: len(ROLES)])
@@ -52,18 +72,16 @@ class Binding:
         record["n_normals"], record["n_uniforms"] = part.n_normals, part.n_uniforms
         if part.place.role != "state_proposal":
             record["first_input"] = self.parts["observation"].place.size
-        if part not in self._coefficients:
-            self._coefficients[part] = part.coefficients()
+        if part not in self._tables:
+            self._tables[part] = [_Table.of(coefficient) for coefficient in part.coefficients()]
         entries = []
-        for coefficient in self._coefficients[part]:
-            values = np.array(coefficient.values, dtype=np.float64, order="C")
-            slot = self.n_slots if self._free and coefficient.sources() & self._free else -1
+        for coefficient, values, address in self._tables[part]:
+            slot = self.n_slots if self._free and coefficient.sources & self._free else -1
             if slot >= 0:
                 self._slots.append((slot, coefficient))
                 self.roles_with_slots.add(part.place.role)
                 self.n_slots += values.size
-            self._tables.append(values)
-            entries.append((values.ctypes.data, slot, *values.shape))
+            entries.append((address, slot, *values.shape))
         if entries:
             record["tables"][: len(entries)] = entries
 
@@ -71,7 +89,7 @@ class Binding:
         """Compile one function of a part, and of its link; return its address."""
         index, part = ROLES.index(role), self.parts[role]
         if not self._records[job][index]:
-            if part.link:
+            if part.link and part.calls_link(job):
                 link_job = "evaluate_vjp" if job.endswith("_vjp") else "evaluate"
                 for needed in ("evaluate", link_job):
                     self._load(len(ROLES) + index, part.link, needed, purpose)
@@ -92,11 +110,8 @@ class Binding:
         return self.records[ROLES.index(role)]
 
     def scratch(self) -> Floats:
-        """Enough scratch for any kernel that calls these parts, aligned to cache lines."""
-        size = self._scratch_rows * BLOCK_SIZE
-        space = np.empty(size + 8)
-        skip = -space.ctypes.data % 64 // 8
-        return space[skip : skip + size].reshape(-1, BLOCK_SIZE)
+        """Enough scratch for any kernel that calls these parts."""
+        return _aligned(self._scratch_rows, BLOCK_SIZE)
 
     def pull_back(self, flat: Floats) -> dict[str, Floats]:
         """Turn gradients (..., n_slots) into gradients (..., *shape) of every parameter."""

@@ -17,18 +17,19 @@ from numpy.typing import NDArray
 from smcref.arrays import Floats, as_count
 from smcref.binding import Binding
 from smcref.kernels.interface import BLOCK_SIZE
+from smcref.kernels.lanes import WIDTH
 from smcref.kernels.loop import run_filter
 from smcref.kernels.records import (
     NO_PAIRS,
     ROLES,
     Data,
+    Job,
     PairSpace,
     Slices,
     Summaries,
     Workspace,
 )
-from smcref.kernels.resampling import ResamplingSpace
-from smcref.kernels.weights import BANKS
+from smcref.kernels.resampling import resampling_space
 from smcref.model import Model, check_model
 from smcref.noise import Noise, as_streams, noise_widths
 from smcref.options import OPTION_NAMES, as_options, check_options
@@ -41,7 +42,7 @@ from smcref.series import Series
 
 _GROUP_BYTES = 2**21  # series share a task until their slices would outgrow the cache
 _QUICK_WORK = 200_000  # particle-steps too few to be worth sharing between threads
-_BRIEF_WORK = 2_500_000  # and too few to keep Ctrl-C waiting
+_BRIEF_WORK = 10_000_000  # and too few to keep Ctrl-C waiting
 
 
 class ZeroWeightsWarning(UserWarning):
@@ -89,8 +90,7 @@ class Engine:
         )
         self.noise_widths = noise_widths(model, self.state_proposal)
         self._kept_noise = sum(self.noise_widths) if keep_noise else 0
-        # The types of its arguments never change, so later calls can skip Numba's check of them.
-        self.entry_points: dict[Any, Any] = {}
+        self._entry: Callable[[Job], None] = run_filter
         self._idle_workspaces: list[Workspace] = []
 
     def load(self, observed: bool = True) -> None:
@@ -146,18 +146,24 @@ class Engine:
         return Workspace(
             np.empty(size),
             np.empty(size),
-            ResamplingSpace(np.empty(size), np.empty(size, np.uint32)),
+            resampling_space(size),
             PairSpace(
                 np.empty((self._n_pairs // size, size)),
                 np.empty((self._n_pairs // size, size)),
-                ResamplingSpace(np.empty(self._n_pairs), np.empty(self._n_pairs, np.uint32)),
+                resampling_space(self._n_pairs),
             ),
             np.empty(BLOCK_SIZE, np.uint32),
             self.binding.scratch(),
-            np.empty((self.model.n_regimes, BANKS)),
+            np.empty((self.model.n_regimes, WIDTH)),
             np.zeros(3, np.int64),
             stop,
         )
+
+    def filter(self, job: Job) -> None:
+        """`run_filter`. Numba checks the types of an engine's first job; the rest have the same."""
+        self._entry(job)
+        if len(compiled := vars(run_filter)["overloads"]) == 1:
+            self._entry = next(iter(compiled.values())).entry_point
 
     def run(
         self,
@@ -274,7 +280,7 @@ class Group:
         return int(self.data.rows.shape[1])
 
     def advance(
-        self, n_steps: int | None = None, kernel: Callable[..., None] = run_filter, *extra: Any
+        self, n_steps: int | None = None, kernel: Callable[..., None] | None = None, *extra: Any
     ) -> bool:
         """Filter up to `n_steps` more steps, or all. Returns False if none were left."""
         begin = self.data.steps[1]
@@ -282,18 +288,16 @@ class Group:
         if begin == end or self.work.stop[0]:
             return False
         self.data = Data(*self.data[:-1], (begin, end))
-        self.call(kernel, *extra)
+        self.call(kernel or self.engine.filter, *extra)
         return not self.work.stop[0]
 
     def call(self, kernel: Callable[..., None], *extra: Any) -> None:
-        """Call a kernel that takes `run_filter`'s arguments, then `extra`."""
+        """Call a kernel that takes a `Job`, then `extra`."""
         engine = self.engine
         model = engine.binding.records, engine.options, engine.table
+        job = Job(*model, self.data, self.start, self.slices, self.out, self.work)
         try:
-            entry = engine.entry_points.get(kernel, kernel)
-            entry(*model, self.data, self.start, self.slices, self.out, self.work, *extra)
-            if entry is run_filter and len(compiled := vars(entry)["overloads"]) == 1:
-                engine.entry_points[kernel] = next(iter(compiled.values())).entry_point
+            kernel(job, *extra)
         except NumbaError:
             raise
         except Exception as error:

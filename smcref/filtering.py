@@ -149,8 +149,8 @@ class Filter:
             group.advance()
             if current is not None and current is not kept:
                 last = (n_steps - 1) % group.slices.regimes.shape[1]
-                for target, array in zip(_arrays(current), _arrays(group.slices), strict=True):
-                    target[group.span, 0] = array[:, last]
+                for field in range(len(current)):
+                    current[field][group.span, 0] = group.slices[field][:, last]
 
         out = engine.run(
             series,
@@ -258,10 +258,6 @@ def as_result(
         engine.proposal,
         history and _as_history(engine.model, history, out.increments, series),
     )
-
-
-def _arrays(slices: Slices) -> tuple[Any, ...]:
-    return slices
 
 
 def _as_history(model: Model, slices: Slices, increments: Floats, series: Series) -> History:

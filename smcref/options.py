@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 from smcref.arrays import as_fraction, check_choice
-from smcref.kernels.interface import BLOCK_SIZE
 from smcref.kernels.records import LOOK_AHEAD, NO_PAIRS, PER_REGIME, Options
 from smcref.kernels.resampling import SCHEMES
 from smcref.model import Model
@@ -64,5 +63,5 @@ def as_options(
         share,
         proposal == "equal" and model.n_regimes > 1,
         pair_rule,
-        256 if is_wide else BLOCK_SIZE,
+        256 if is_wide else 1024,
     )

@@ -1,6 +1,8 @@
 """Threads, memory and seeds."""
 
+import hashlib
 import os
+import secrets
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -12,17 +14,6 @@ from smcref.arrays import as_count
 
 Item = TypeVar("Item")
 
-SEED_PURPOSES = (
-    "filter",
-    "simulate",
-    "observe",
-    "resample",
-    "noise",
-    "backward",
-    "forecast",
-    "fit",
-)
-
 
 def as_key(seed: int | None, purpose: str) -> np.uint64:
     """The root of a call's random streams.
@@ -33,9 +24,9 @@ def as_key(seed: int | None, purpose: str) -> np.uint64:
         raise ValueError(
             "seed must be an integer or None; from a Generator, try rng.integers(2**63)"
         )
-    entropy = None if seed is None else as_count("seed", seed, 0, 2**128)
-    sequence = np.random.SeedSequence(entropy, spawn_key=(SEED_PURPOSES.index(purpose),))
-    return np.uint64(sequence.generate_state(1, np.uint64)[0])
+    number = secrets.randbits(128) if seed is None else as_count("seed", seed, 0, 2**128)
+    digest = hashlib.blake2b(f"{purpose} {number}".encode(), digest_size=8).digest()
+    return np.uint64(int.from_bytes(digest))
 
 
 def as_workers(workers: int | None) -> int:

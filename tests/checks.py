@@ -6,11 +6,11 @@ from scipy import stats
 FALSE_ALARM = 1e-5
 
 
-def assert_mean(samples, expected):
+def assert_mean(samples, expected, resolution=1e-12):
     """The mean along the first axis is within Monte Carlo error of `expected`."""
     samples = np.asarray(samples, float)
     error = samples.mean(axis=0) - expected
-    allowed = stats.norm.isf(FALSE_ALARM / 2) * stats.sem(samples) + 1e-12
+    allowed = stats.norm.isf(FALSE_ALARM / 2) * stats.sem(samples) + resolution
     assert (abs(error) <= allowed).all(), f"off by {error}, with {allowed} allowed"
 
 

@@ -5,7 +5,7 @@ from functools import cache
 import numba
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 from smcref.kernels import elementary
@@ -61,3 +61,12 @@ def test_special_values(name, pairs):
     # Repeated, so that both the vector loop and its remainder see each.
     points, expected = np.tile(np.transpose([*pairs.items(), (np.nan, np.nan)]), 11)
     assert_array_equal(compiled(name)(points), expected)
+
+
+@pytest.mark.parametrize("name", ["log", "tanh", "sigmoid"])
+def test_two_passes_give_what_one_does(name):
+    function = getattr(elementary, f"apply_{name}")
+    points = np.append(RNG.normal(0, 5, 2 * elementary.PASS + 3), [0, np.inf, -np.inf, np.nan])
+    expected = compiled(name)(points)
+    numba.njit(**OPTIONS)(lambda values: function(values))(points)
+    assert_allclose(points, expected, rtol=1e-15)

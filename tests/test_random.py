@@ -23,15 +23,17 @@ def splitmix64(seed, index):
     return z ^ z >> 31
 
 
-def wyrand(seed, index):
-    state = (seed + 0x2D358DCCAA6C78A5 * (index + 1)) % WORD
-    high, low = divmod(state * (state ^ 0x8BB84B93962EACC9), WORD)
-    return high ^ low
+def sfc64(state, count):
+    generator = np.random.SFC64()
+    generator.state = generator.state | {"state": {"state": np.array([*state, 0], np.uint64)}}
+    return generator.random_raw(count)
 
 
 @numba.njit
-def words(key, index):
-    return random.split(key, index), random.bits(key, index)
+def words(key, first, size):
+    out = np.empty(size, np.uint64)
+    random.fill_words(out, key, first)
+    return random.split(key, first), out
 
 
 @numba.njit
@@ -43,16 +45,28 @@ def draws(key, first, size):
 
 
 @given(keys, indices)
-def test_bits_match_big_integer_arithmetic(key, index):
+def test_bits_match_big_integer_arithmetic_and_numpy(key, run):
     assert splitmix64(0, 0) == 0xE220A8397B1DCDAF  # the generator's well-known first output
-    assert words(np.uint64(key), index) == (splitmix64(key, index), wyrand(key, index))
+    subkey, drawn = words(np.uint64(key), 256 * run, 256)
+    assert subkey == splitmix64(key, 256 * run)
+    for lane in range(8):
+        state = [splitmix64(key, 24 * run + 8 * i + lane) for i in range(3)]
+        assert_array_equal(drawn[lane::8], sfc64(state, 32))
 
 
 @given(keys, indices, st.integers(0, 999))
-def test_a_draw_depends_only_on_its_key_and_index(key, first, cut):
-    whole = np.array(draws(np.uint64(key), first, 1000))
-    assert_array_equal(draws(np.uint64(key), first, cut), whole[:, :cut])
-    assert_array_equal(draws(np.uint64(key), first + cut, 1000 - cut), whole[:, cut:])
+def test_a_draw_depends_only_on_its_key_and_index(key, group, cut):
+    key, first, skip = np.uint64(key), 8 * group, cut // 8 * 8
+    whole = np.array(draws(key, first, 1000))
+    assert_array_equal(draws(key, first, cut), whole[:, :cut])
+    assert_array_equal(draws(key, first + skip, 1000 - skip), whole[:, skip:])
+
+
+def test_the_layers_of_the_ziggurat_have_equal_areas():
+    edges, tail = random._EDGES, random._EDGES[1]
+    heights = stats.norm.pdf(edges)
+    lowest = tail * heights[1] + stats.norm.sf(tail)
+    np.testing.assert_allclose(edges[1:-1] * np.diff(heights[1:]), lowest, rtol=1e-8)
 
 
 def test_uniforms_and_normals_out_to_the_tails():
@@ -63,7 +77,7 @@ def test_uniforms_and_normals_out_to_the_tails():
         counts += np.histogram(normals, 500, (-5, 5))[0]
         tails += list(abs(normals[abs(normals) > 3.5]))
     assert_frequencies(counts, np.diff(stats.norm.cdf(edges)))
-    for edge in (3.5, 4.1):
+    for edge in (3.5, 4.25):
         beyond = np.compress(np.array(tails) > edge, tails)
         assert stats.binomtest(beyond.size, 2 * 10**7, 2 * stats.norm.sf(edge)).pvalue > FALSE_ALARM
         assert_law(beyond, stats.truncnorm(edge, np.inf))
@@ -101,7 +115,9 @@ def test_a_particles_draws_are_independent(streams):
         assert_independent(streams[:, :1, :, first], streams[:, :1, :, second])
 
 
-@pytest.mark.parametrize(("axis", "lag"), [(0, 1), (1, 1), (2, 1), (2, 2), (2, 4), (2, 512)])
+@pytest.mark.parametrize(
+    ("axis", "lag"), [(0, 1), (1, 1), (2, 1), (2, 2), (2, 4), (2, 8), (2, 256)]
+)
 def test_series_steps_and_particles_are_independent(streams, axis, lag):
     along = np.moveaxis(streams, axis, 0)
     pairs = along[: len(along) // (2 * lag) * 2 * lag].reshape(-1, 2, lag, *along.shape[1:])

@@ -1,6 +1,6 @@
 """Awkward sizes, values and combinations give a right answer, or a refusal that names the cause.
 
-Kernels check no bounds, so run this file under ``NUMBA_BOUNDSCHECK=1`` too after changing one.
+Kernels check no bounds, so ``make bounds`` runs this file under ``NUMBA_BOUNDSCHECK=1`` too.
 """
 
 import itertools

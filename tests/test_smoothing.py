@@ -27,7 +27,8 @@ def assert_smooths(model, y, exact, n_particles, count, **options):
     """Weighted by Z-hat / Z, a smoothed expectation is unbiased at every N."""
     result = smcref.smooth(model, copies(y, count), n_particles, **options)
     weights = np.exp(result.log_likelihood - exact.log_likelihood)[:, None, None]
-    assert_mean(weights * (moments(result) - moments(exact)), 0)
+    # A regime that no particle of any run is likely to visit has no standard error.
+    assert_mean(weights * (moments(result) - moments(exact)), 0, 0.01 / (n_particles * count))
 
 
 @cache

@@ -60,7 +60,7 @@ def test_other_mixing_shares(name, resampling):
 
 
 @pytest.mark.parametrize("name", ZOO)
-@pytest.mark.parametrize("n_particles", [1, 2, BLOCK_SIZE, 2 * BLOCK_SIZE + 3])
+@pytest.mark.parametrize("n_particles", [1, 2, 1024, 2 * BLOCK_SIZE + 3])
 def test_sizes_around_a_block(name, n_particles):
     compare(name, n_particles, proposal="bootstrap")
 

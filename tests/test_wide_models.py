@@ -30,3 +30,19 @@ def test_draws_densities_and_derivatives(size, n_regimes):
     expected = stats.norm.logpdf(noise).sum(axis=1) - log_determinants[k]
     np.testing.assert_allclose(at.log_density("dynamics", draws, x, k), expected, rtol=1e-12)
     assert smcref.check_derivatives(model) < 1e-5
+
+
+@pytest.mark.parametrize("n_regimes", [1, 3])
+def test_reverse_mode_sums_what_forward_mode_keeps_apart(n_regimes):
+    rng, size = np.random.default_rng(n_regimes), 5
+    link = smcref.Linear(rng.uniform(-0.3, 0.3, (size, size)), rng.normal(size=(n_regimes, size)))
+    model = smcref.Model(
+        switching=smcref.Polya(np.ones(n_regimes)),
+        initial=smcref.Gaussian(np.zeros((1, size)), sd=1.2),
+        dynamics=smcref.Gaussian(link, sd=0.7),
+        observation=smcref.Volatility(),
+    )
+    y = smcref.simulate(model, 4).y
+    forward, reverse = (smcref.score(model, y, 21, mode=mode) for mode in ("forward", "reverse"))
+    for name, values in forward.gradient.items():
+        np.testing.assert_allclose(reverse.gradient[name], values, atol=1e-11, err_msg=name)

@@ -149,6 +149,7 @@ def vectors():
         rng.uniform(-0.5, 0.5, (4, *shape)) for shape in [(2, 2), [2], (2, 2), (3, 2), [3], (3, 2)]
     )
     q, r, wide = random_factors(rng, 4, 2), random_factors(rng, 4, 3), random_factors(rng, 4, 2)
+    wide = np.linalg.cholesky(q @ q.mT + wide @ wide.mT)  # or weights would have infinite variance
     gain = rng.uniform(-0.2, 0.2, (2, 5))
     means = times(np.linalg.inv(np.eye(2) - a), b)
     covs = [linalg.solve_discrete_lyapunov(a[k], q[k] @ q[k].T) for k in range(4)]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from smcref.arrays import Floats
-from smcref.kernels.blocks import gather, total
+from smcref.arrays import Floats, Indices
+from smcref.kernels.blocks import fill, gather, total
 from smcref.kernels.compiling import helper, inline, kernel
 from smcref.kernels.derivatives import (
     CORRECTION,
@@ -17,21 +17,19 @@ from smcref.kernels.derivatives import (
 )
 from smcref.kernels.edges import count_rounds, join, open_edges
 from smcref.kernels.interface import take
+from smcref.kernels.lanes import WIDTH, pad
 from smcref.kernels.lineages import Front, add_weights, admit, clear, normalise, trace_back
 from smcref.kernels.loop import run_filter
 from smcref.kernels.noise import step_at
 from smcref.kernels.records import (
     Data,
-    Options,
-    Parts,
-    RegimeTable,
+    Job,
     Slice,
-    Slices,
     Summaries,
-    Workspace,
     slice_at,
     slice_before,
 )
+from smcref.kernels.views import columns_from
 
 # A weight far below the rounding of their sum. Such a particle is swept only for its offspring,
 # which spares most of those that were proposed in the wrong regime.
@@ -40,14 +38,7 @@ _NEGLIGIBLE = 1e-18
 
 @kernel
 def filter_and_sweep(
-    parts: Parts,
-    options: Options,
-    table: RegimeTable,
-    data: Data,
-    start: Slices,
-    slices: Slices,
-    out: Summaries,
-    work: Workspace,
+    job: Job,
     estimator: Estimator,
     fronts: Front,
     gradient: Floats,
@@ -56,11 +47,12 @@ def filter_and_sweep(
 
     `fronts` stacks three empty fronts: two for alternate steps, and one for lagged weights.
     """
+    parts, options, table, data, start, slices, out, work = job
     backward, n_carried = estimator.backward, estimator.n_states + estimator.n_memory
     last, lagged = data.steps[1] - 1, _front(fronts, 2)
     for s in range(*data.series):
         alone = Data(*data[:-2], (s, s + 1), data.steps)
-        run_filter(parts, options, table, alone, start, slices, out, work)
+        run_filter(Job(parts, options, table, alone, start, slices, out, work))
         if work.stop[0] or out.increments[s, last] == -np.inf:
             continue
         for t in range(last, -1, -1):
@@ -90,16 +82,19 @@ def filter_and_sweep(
                 count_rounds(backward, step, old, work),
                 estimator.truncate and resampled,
             )
-            for first in range(0, front.n_members[0], options.block_size):
-                children = front.members[
-                    first : min(first + options.block_size, front.n_members[0])
-                ]
+            members = front.members[: pad(front.members, front.n_members[0])]
+            for first in range(0, members.size, options.block_size):
+                children = members[first : first + options.block_size]
                 edges, block = open_edges(backward, step, new, children, work)
                 weight_bar, block = take(block, 1)
                 bar, block = take(block, N_TERMS + n_carried)
                 parent_bar, block = take(block, n_carried)
                 gather(weight_bar, front.values, children)
                 gather(bar[N_TERMS:], front.values[1:], children)
+                for rows in (weight_bar, bar[N_TERMS:]):  # the padding has no cotangents
+                    fill(
+                        columns_from(rows, min(front.n_members[0] - first, block.size)), 0.0, WIDTH
+                    )
                 for round_ in range(n_rounds):
                     if work.stop[0]:
                         return
@@ -129,15 +124,22 @@ def filter_and_sweep(
                     for n in range(block.size):
                         parent, log_total = edges.parents[n], out.increments[s, t - 1]
                         kept = carried_share(estimator, options, resampled, old, log_total, parent)
-                        parents.values[0, parent] += kept * weight_bar[0, n] * edges.shares[0, n]
-                        for j in range(n_carried):
-                            parents.values[1 + j, parent] += parent_bar[j, n]
+                        weight = kept * weight_bar[0, n] * edges.shares[0, n]
+                        parents.values[0, parent] += weight
+                    _scatter_add(parents.values[1:], parent_bar, edges.parents)
             clear(front)
 
 
 @inline
 def _front(fronts: Front, i: int) -> Front:
     return Front(fronts.values[i], fronts.members[i], fronts.is_member[i], fronts.n_members[i])
+
+
+@inline
+def _scatter_add(out: Floats, values: Floats, indices: Indices) -> None:
+    for n, index in enumerate(indices):
+        for row in range(len(values)):
+            out[row, index] += values[row, n]
 
 
 @inline

@@ -3,12 +3,16 @@
 A table shared by all regimes takes a vectorised loop; one with a matrix a regime takes a gather.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from smcref.arrays import Floats, Indices
 from smcref.kernels.compiling import helper, inline, reduction
 from smcref.kernels.interface import Block, Table
-from smcref.kernels.simd import loops_are_independent
+from smcref.kernels.lanes import add_up, groups, leftovers, load, pick, repeated, store
+from smcref.kernels.simd import loops_are_independent, loops_are_long
 
 
 @inline
@@ -33,11 +37,19 @@ def broadcast(out: Floats, vector: Floats, size: int) -> None:
 
 
 @inline
+def gather_vector(out: NDArray[Any], source: NDArray[Any], indices: Indices) -> None:
+    """out[n] = source[indices[n]]."""
+    for n in groups(indices.size):
+        store(out, (n,), pick(source, indices, n))
+    for n in leftovers(indices.size):
+        out[n] = source[indices[n]]
+
+
+@inline
 def gather(out: Floats, source: Floats, indices: Indices) -> None:
     """out[:, n] = source[:, indices[n]]."""
     for i in range(out.shape[0]):
-        for n in range(indices.size):
-            out[i, n] = source[i, indices[n]]
+        gather_vector(out[i], source[i], indices)
 
 
 @inline
@@ -58,6 +70,7 @@ def dot(left: Floats, right: Floats, size: int) -> float:
     total = 0.0
     for n in range(size):
         total += left[n] * right[n]
+    loops_are_long()
     return total
 
 
@@ -66,6 +79,7 @@ def total(values: Floats, size: int) -> float:
     result = 0.0
     for n in range(size):
         result += values[n]
+    loops_are_long()
     return result
 
 
@@ -77,43 +91,57 @@ def expand(out: Floats, vector: Table, block: Block) -> None:
         if values.shape[0] == 1:
             fill(out[i : i + 1], values[0, i, 0], block.size)
         else:
-            by_regime = values[:, i, 0]
-            for n in range(block.size):
-                out[i, n] = by_regime[regimes[n]]
+            gather_vector(out[i], values[:, i, 0], regimes[: block.size])
 
 
 @helper
-def _add_columns_in_fours(out: Floats, matrices: Floats, x: Floats, regimes: Indices) -> None:
-    """`add_product` for a multiple of four columns, with a quarter of the passes over `out`."""
-    for i in range(matrices.shape[1]):
-        for group in range(matrices.shape[2] // 4):
-            j = 4 * group
-            if len(matrices) > 1:
-                m = matrices[:, i, j : j + 4]
-                for n in range(regimes.size):
-                    k = regimes[n]
-                    low = m[k, 0] * x[j, n] + m[k, 1] * x[j + 1, n]
-                    out[i, n] += low + m[k, 2] * x[j + 2, n] + m[k, 3] * x[j + 3, n]
-                continue
-            row = matrices[0, i]
-            a, b, c, d = row[j], row[j + 1], row[j + 2], row[j + 3]
-            for n in range(regimes.size if a or b or c or d else 0):
-                out[i, n] = (
-                    out[i, n] + a * x[j, n] + b * x[j + 1, n] + c * x[j + 2, n] + d * x[j + 3, n]
-                )
+def _add_four_rows(out: Floats, matrix: Floats, x: Floats, size: int) -> None:
+    """out += matrix @ x for four rows, whose sums stay in registers."""
+    begin, end = matrix.shape[1], 0  # of the columns that are not all zero
+    for j in range(matrix.shape[1]):
+        if matrix[0, j] or matrix[1, j] or matrix[2, j] or matrix[3, j]:
+            begin, end = min(begin, j), j + 1
+    for n in groups(size):
+        a, b, c, d = load(out, (0, n)), load(out, (1, n)), load(out, (2, n)), load(out, (3, n))
+        for j in range(np.uint64(begin), np.uint64(end)):
+            v = load(x, (j, n))
+            a, b = a + matrix[0, j] * v, b + matrix[1, j] * v
+            c, d = c + matrix[2, j] * v, d + matrix[3, j] * v
+        for i, sums in enumerate((a, b, c, d)):
+            store(out, (i, n), sums)
+    for n in leftovers(size):
+        for j in range(np.uint64(begin), np.uint64(end)):
+            for i in range(4):
+                out[i, n] += matrix[i, j] * x[j, n]
+
+
+@helper
+def _add_four_columns(out: Floats, rows: Floats, x: Floats, regimes: Indices) -> None:
+    """out[n] += rows[k_n] @ x[:, n] for four columns, in one pass over `out`."""
+    for n in range(regimes.size):
+        k = regimes[n]
+        low = rows[k, 0] * x[0, n] + rows[k, 1] * x[1, n]
+        out[n] += low + rows[k, 2] * x[2, n] + rows[k, 3] * x[3, n]
     loops_are_independent()
 
 
 @inline
 def add_product(out: Floats, matrices: Floats, x: Floats, block: Block) -> None:
     """out[:, n] += matrices[k_n] @ x[:, n]."""
-    regimes, done = block.regimes, matrices.shape[2] // 4 * 4
-    if done:
-        _add_columns_in_fours(out, matrices[:, :, :done], x, regimes[: block.size])
-    for i in range(matrices.shape[1]):
-        for j in range(done, matrices.shape[2]):
+    count, rows, columns = matrices.shape
+    regimes, rows_done, columns_done = block.regimes, 0, 0
+    if count == 1:
+        rows_done = rows // 4 * 4
+        for i in range(0, rows_done, 4):
+            _add_four_rows(out[i:], matrices[0, i:], x, block.size)
+    else:
+        columns_done = columns // 4 * 4
+    for i in range(rows_done, rows):
+        for j in range(0, columns_done, 4):
+            _add_four_columns(out[i], matrices[:, i, j:], x[j:], regimes[: block.size])
+        for j in range(columns_done, columns):
             by_regime = matrices[:, i, j]
-            if by_regime.size > 1:
+            if count > 1:
                 for n in range(block.size):
                     out[i, n] += by_regime[regimes[n]] * x[j, n]
             elif by_regime[0] != 0.0:
@@ -150,8 +178,30 @@ def accumulate(gradient: Floats, table: Table, position: int, bar: Floats, block
 @inline
 def accumulate_vector(gradient: Floats, vector: Table, bar: Floats, block: Block) -> None:
     """The adjoint of `expand`."""
-    for i in range(vector.values.shape[1]):
-        accumulate(gradient, vector, i, bar[i], block)
+    count, rows = vector.values.shape[:2]
+    if count == 1 or rows < 4 or len(gradient) > 1:
+        for i in range(rows):
+            accumulate(gradient, vector, i, bar[i], block)
+    elif vector.slot >= 0:  # with this many rows, no addition waits on the last particle's
+        for n in range(block.size):
+            entries = gradient[0, vector.slot + rows * block.regimes[n] :]
+            for i in range(rows):
+                entries[i] += bar[i, n]
+
+
+@helper
+def _add_four_dots(out: Floats, left: Floats, right: Floats, size: int) -> None:
+    """out[j] += left . right[j], for four rows."""
+    a = b = c = d = repeated(0.0)
+    for n in groups(size):
+        v = load(left, (n,))
+        a, b = a + v * load(right, (0, n)), b + v * load(right, (1, n))
+        c, d = c + v * load(right, (2, n)), d + v * load(right, (3, n))
+    for j, sums in enumerate((a, b, c, d)):
+        out[j] += add_up(sums)
+    for n in leftovers(size):
+        for j in range(4):
+            out[j] += left[n] * right[j, n]
 
 
 @inline
@@ -160,12 +210,11 @@ def accumulate_outer(gradient: Floats, matrix: Table, bar: Floats, x: Floats, bl
     if matrix.slot < 0:
         return
     count, rows, columns = matrix.values.shape
-    product = block.scratch[0]
+    product, done = block.scratch[0], columns // 4 * 4 if count == len(gradient) == 1 else 0
     for i in range(rows):
-        for j in range(columns):
-            if count == 1 and gradient.shape[0] == 1:
-                gradient[0, matrix.slot + i * columns + j] += dot(bar[i], x[j], block.size)
-            else:
-                for n in range(block.size):
-                    product[n] = bar[i, n] * x[j, n]
-                accumulate(gradient, matrix, i * columns + j, product, block)
+        for j in range(0, done, 4):
+            _add_four_dots(gradient[0, matrix.slot + i * columns + j :], bar[i], x[j:], block.size)
+        for j in range(done, columns):
+            for n in range(block.size):
+                product[n] = bar[i, n] * x[j, n]
+            accumulate(gradient, matrix, i * columns + j, product, block)

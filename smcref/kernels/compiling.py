@@ -17,6 +17,8 @@ from numba.core.compiler import Compiler
 from numba.extending import intrinsic as numba_intrinsic
 from numba.extending import register_jitable
 
+from smcref.kernels.loop_hints import keep_loops_lean
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Fast-math flags are explicit, so that no caller passes on one that breaks tests for NaN or -inf.
@@ -55,7 +57,13 @@ class _DigestCache(FunctionCache):  # type: ignore[misc]
     _impl_class = _DigestNames
 
 
-class _HelperLibrary(JITCodeLibrary):  # type: ignore[misc]
+class _Library(JITCodeLibrary):  # type: ignore[misc]
+    def add_ir_module(self, ir_module: Any) -> None:
+        keep_loops_lean(ir_module)
+        super().add_ir_module(ir_module)
+
+
+class _HelperLibrary(_Library):
     """A helper's code, which is only ever linked into kernels.
 
     Numba would optimise it and make machine code of it at every level of nesting. Leaving both to
@@ -75,7 +83,7 @@ class _HelperLibrary(JITCodeLibrary):  # type: ignore[misc]
         return 0
 
 
-class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
+class _KernelLibrary(_Library):
     """Keeps a kernel's helpers private, so LLVM may drop the array fields that they never read."""
 
     def _optimize_final_module(self) -> None:

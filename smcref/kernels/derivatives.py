@@ -9,6 +9,7 @@ where the correction is -log q(k_t) + log M - log m. The estimators differ only 
 constant.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,6 @@ from smcref.arrays import Floats
 from smcref.kernels.blocks import broadcast, fill, gather
 from smcref.kernels.compiling import inline
 from smcref.kernels.edges import Backward, Edges
-from smcref.kernels.elementary import exp_of_negative
 from smcref.kernels.interface import Adjoints, Block, Record, call, call_vjp, given, take
 from smcref.kernels.loop import mover, n_observed, with_parents
 from smcref.kernels.records import (
@@ -66,7 +66,7 @@ def carried_share(
         return 0.0
     # p = alpha W + (1 - alpha) / N, so d(log W - log p) = (1 - alpha W / p) d log W.
     flat = (1.0 - options.soft_alpha) / old.regimes.size
-    return flat / (options.soft_alpha * exp_of_negative(old.log_weights[parent] - log_total) + flat)
+    return flat / (options.soft_alpha * math.exp(old.log_weights[parent] - log_total) + flat)
 
 
 @inline
@@ -167,7 +167,7 @@ def _pull_back_proposal(switching: Record, share: float, block: Block, bar: Floa
     mixed = 0.0 < share < 1.0
     if mixed:
         call(switching.probabilities, (switching, block, probabilities, probabilities))
-    for n in range(block.size):
+    for n in range(block.size if share < 1.0 else 0):
         own = (1.0 - share) * (probabilities[block.regimes[n], n] if mixed else np.float64(1.0))
         bar[LOG_Q, n] -= bar[CORRECTION, n] * own / (own + share / switching.size)
 

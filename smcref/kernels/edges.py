@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from smcref.arrays import Floats, Indices
-from smcref.kernels.blocks import fill, gather
+from smcref.kernels.blocks import fill, gather, gather_vector
 from smcref.kernels.compiling import helper, inline
 from smcref.kernels.elementary import exp_of_negative
 from smcref.kernels.interface import Block, call, given, take
@@ -64,8 +64,7 @@ def open_edges(
 ) -> tuple[Edges, Block]:
     """Gather what does not depend on the parents; the block holds the remaining scratch."""
     regimes, size = backward.indices[0], children.size
-    for n in range(size):
-        regimes[n] = new.regimes[children[n]]
+    gather_vector(regimes, new.regimes, children)
     block = Block(size, regimes, work.previous, work.scratch, step.row, work.scratch)
     shares, block = take(block, 1)
     memo, block = take(block, 2)
@@ -94,8 +93,7 @@ def join(
     """
     kind, parents = backward.kind if step.t else TRUE_PARENT, edges.parents
     if round_ == 0:
-        for n in range(block.size):
-            parents[n] = new.ancestors[edges.children[n]]
+        gather_vector(parents, new.ancestors, edges.children)
         fill(edges.shares, 1 / (1 + backward.n_moves) if kind == SAMPLED_PARENTS else 1, block.size)
     if kind != TRUE_PARENT:
         work.position[2] = DYNAMICS
@@ -105,8 +103,7 @@ def join(
         else:
             _share_out(parts, backward, old, new.ancestors, edges, block, round_)
     gather(edges.parent_states, old.states, parents)
-    for n in range(block.size):
-        block.previous[n] = old.regimes[parents[n]]
+    gather_vector(block.previous, old.regimes, parents)
 
 
 @helper

@@ -1,40 +1,90 @@
-"""Eight numbers as one value, for loops too short for LLVM to vectorise by itself."""
+"""Eight numbers as one value, for loops that LLVM would vectorise badly or not at all.
 
+Lanes take the operators at the end of this file, with other lanes or with a number. So one helper
+can serve both a loop's whole groups and its last few numbers.
+A comparison gives an integer with one bit a lane, and ``lanes[i]`` is one element.
+"""
+
+import math
 import operator
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import models, overload, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import make_array
 
-from smcref.kernels.compiling import intrinsic
+from smcref.arrays import Indices
+from smcref.kernels.compiling import inline, intrinsic
 
 WIDTH = 8
-_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _INT = ir.IntType(32)
 
-
-class _Lanes(types.Type):  # type: ignore[misc]
-    """Supports +, - and *, with another of its kind or with a float."""
+Lanes = Any
 
 
-_LANES = _Lanes("lanes")
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+class LanesType(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"lanes({dtype})")
 
 
-def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+@register_model(LanesType)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: LanesType) -> None:
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, WIDTH))
+
+
+@inline
+def groups(size: int) -> Iterable[Any]:
+    """Where each whole group of WIDTH begins. Unsigned, to spare a test for negative indices."""
+    return range(np.uint64(0), np.uint64(size & -WIDTH), np.uint64(WIDTH))
+
+
+@inline
+def leftovers(size: int) -> Iterable[Any]:
+    """The positions after the last whole group."""
+    return range(np.uint64(size & -WIDTH), np.uint64(size))
+
+
+@inline
+def pad(members: Indices, count: int) -> int:
+    """Repeat the last of `count` members to fill a whole group, and return the new count.
+
+    Loops over them then have no slow remainder. There must be room for WIDTH more.
+    """
+    for n in range(WIDTH if count else 0):
+        members[np.uint64(count + n)] = members[count - 1]
+    return (count + WIDTH - 1) & -WIDTH
+
+
+def _shuffle(builder: Any, left: Any, right: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(left, right, ir.VectorType(_INT, len(lanes))(list(lanes)))
+
+
+def _repeat(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(number.type, WIDTH)(None), number, _INT(0))
+    return _shuffle(builder, first, first, [0] * WIDTH)
+
+
+def _address(context: Any, builder: Any, kind: Any, value: Any, index: list[Any]) -> Any:
+    array, check = make_array(kind)(context, builder, value), context.enable_boundscheck
+    return cgutils.get_item_pointer(context, builder, kind, array, index, boundscheck=check)
+
+
+def _group(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """A pointer to ``args[0][args[1]]`` and the numbers after it; the index is a tuple."""
     kind, index_kinds = signature.args[:2]
-    indices = zip(cgutils.unpack_tuple(builder, args[1]), index_kinds, strict=True)
-    offsets = [context.cast(builder, index, source, types.intp) for index, source in indices]
-    array = make_array(kind)(context, builder, args[0])
-    first = cgutils.get_item_pointer(context, builder, kind, array, offsets)
-    return builder.bitcast(first, _VECTOR.as_pointer())
-
-
-def _pick(builder: Any, vector: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_INT, len(lanes))(lanes))
+    values = zip(cgutils.unpack_tuple(builder, args[1]), index_kinds, strict=True)
+    *outer, inner = [context.cast(builder, value, source, types.intp) for value, source in values]
+    last = builder.add(inner, inner.type(WIDTH - 1))
+    _address(context, builder, kind, args[0], [*outer, last])  # only to check bounds
+    first = _address(context, builder, kind, args[0], [*outer, inner])
+    return builder.bitcast(first, context.get_value_type(LanesType(kind.dtype)).as_pointer())
 
 
 @intrinsic
@@ -42,18 +92,90 @@ def load(typing_context: Any, array: Any, index: Any) -> Any:
     """``array[index]`` and the seven numbers after it. `index` is a tuple."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature, args), align=8)
+        return builder.load(_group(context, builder, signature, args), align=1)
 
-    return _LANES(array, index), generate
+    return LanesType(array.dtype)(array, index), generate
+
+
+@intrinsic
+def repeated(typing_context: Any, number: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _repeat(builder, args[0])
+
+    return LanesType(number)(number), generate
 
 
 @intrinsic
 def store(typing_context: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """The reverse of `load`. Unsigned integers may be shorter than the array's."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _pointer(context, builder, signature, args), align=8)
+        kind = context.get_value_type(LanesType(array.dtype))
+        values = args[2] if lanes.dtype == array.dtype else builder.zext(args[2], kind)
+        builder.store(values, _group(context, builder, signature, args), align=1)
         return context.get_dummy_value()
 
-    return types.none(array, index, _LANES), generate
+    return types.none(array, index, lanes), generate
+
+
+@intrinsic
+def pick(typing_context: Any, values: Any, indices: Any, first: Any) -> Any:
+    """``values[indices[first : first + WIDTH]]``, for contiguous uint32 indices."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes, word = context.get_value_type(signature.return_type)(None), ir.IntType(64)
+        for i in range(0, WIDTH, 2):  # loads are the bottleneck, so two indices come in one
+            place = _address(context, builder, indices, args[1], [builder.add(args[2], word(i))])
+            both = builder.load(builder.bitcast(place, word.as_pointer()), align=1)
+            halves = builder.and_(both, word(2**32 - 1)), builder.lshr(both, word(32))
+            for j, position in enumerate(halves):
+                value = builder.load(_address(context, builder, values, args[0], [position]))
+                lanes = builder.insert_element(lanes, value, _INT(i + j))
+        return lanes
+
+    signature = LanesType(values.dtype)(values, indices, types.intp)
+    return (signature, generate) if (indices.dtype, indices.layout) == (types.uint32, "C") else None
+
+
+@intrinsic
+def pick_pairs(typing_context: Any, pairs: Any, indices: Any, first: Any, mask: Any) -> Any:
+    """Two picks for the price of one, at each j in ``indices[first : first + WIDTH] & mask``.
+
+    They are ``pairs[j, 0]`` and ``pairs[j, 1]``; for a vector, ``pairs[j]`` and ``pairs[j + 1]``.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pair, rows = ir.VectorType(ir.DoubleType(), 2), []
+        for i in range(WIDTH):
+            place = [builder.add(args[2], args[2].type(i))]
+            position = builder.load(_address(context, builder, indices, args[1], place))
+            position = context.cast(builder, position, indices.dtype, types.uint64)
+            index = [builder.and_(position, args[3]), position.type(0)][: pairs.ndim]
+            address = _address(context, builder, pairs, args[0], index)
+            rows.append(builder.load(builder.bitcast(address, pair.as_pointer()), align=8))
+        while len(rows) > 1:
+            both = range(2 * rows[0].type.count)
+            rows = [_shuffle(builder, rows[i], rows[i + 1], both) for i in range(0, len(rows), 2)]
+        columns = [_shuffle(builder, rows[0], rows[0], range(i, 2 * WIDTH, 2)) for i in range(2)]
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    columns = types.UniTuple(LanesType(types.float64), 2)
+    return columns(pairs, indices, types.intp, types.int64), generate
+
+
+def _bound(comparison: str) -> Any:
+    def bounded(typing_context: Any, x: Any, limit: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value, edge = args[0], args[1] if limit == x else _repeat(builder, args[1])
+            return builder.select(builder.fcmp_ordered(comparison, value, edge), edge, value)
+
+        return x(x, limit), generate
+
+    return intrinsic(bounded)
+
+
+# at_least(x, limit) and at_most(x, limit), for floats or lanes. A NaN limit leaves x as it is.
+at_least, at_most = _bound("<"), _bound(">")
 
 
 @intrinsic
@@ -61,37 +183,83 @@ def add_up(typing_context: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = args[0]
         for half in (4, 2, 1):
-            low, high = list(range(half)), list(range(half, 2 * half))
-            vector = builder.fadd(_pick(builder, vector, low), _pick(builder, vector, high))
+            halves = (range(half), range(half, 2 * half))
+            vector = builder.fadd(*(_shuffle(builder, vector, vector, lanes) for lanes in halves))
         return builder.extract_element(vector, _INT(0))
 
-    return types.float64(_LANES), generate
+    return types.float64(LanesType(types.float64)), generate
 
 
-def _define(symbol: Any, instruction: str) -> None:
+def _define(symbol: Any, emit: Any, result: Any = None) -> None:
+    """Give lanes an operator. ``emit(builder, is_float, *vectors)`` writes its instructions."""
+
+    def type_of(*kinds: Any) -> Any:
+        found = [kind for kind in kinds if isinstance(kind, LanesType)]
+        return (result or found[0]) if len(set(found)) == 1 else None
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def as_vector(value: Any) -> Any:
-            if value.type == _VECTOR:
-                return value
-            first = builder.insert_element(_VECTOR(None), value, _INT(0))
-            return _pick(builder, first, [0] * WIDTH)
+        kind = next(kind for kind in signature.args if isinstance(kind, LanesType))
+        vectors = [
+            value
+            if own == kind
+            else _repeat(builder, context.cast(builder, value, own, kind.dtype))
+            for value, own in zip(args, signature.args, strict=True)
+        ]
+        return emit(builder, kind.dtype == types.float64, *vectors)
 
-        return getattr(builder, instruction)(*map(as_vector, args), flags=["contract"])
-
-    @intrinsic
-    def apply(typing_context: Any, left: Any, right: Any) -> Any:
-        return _LANES(*(a if a == _LANES else types.float64 for a in (left, right))), generate
-
-    def implementation(left: Any, right: Any) -> Any:
-        return apply(left, right)
-
-    def choose(left: Any, right: Any) -> Any:
-        return implementation if _LANES in (left, right) else None
-
-    implementation.__qualname__ = instruction  # compiled code is linked by name
-    overload(symbol, jit_options={"forceinline": True})(choose)
+    if symbol in (abs, math.sqrt):
+        type_callable(symbol)(lambda context: lambda x: type_of(x))
+        lower_builtin(symbol, LanesType)(generate)
+        return
+    type_callable(symbol)(lambda context: lambda left, right: type_of(left, right))
+    for kinds in ((LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType)):
+        lower_builtin(symbol, *kinds)(generate)
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
+def _arithmetic(name: str) -> Any:
+    def emit(builder: Any, is_float: bool, left: Any, right: Any) -> Any:
+        if is_float:
+            return getattr(builder, "f" + name)(left, right, flags=["contract"])
+        return getattr(builder, name)(left, right)
+
+    return emit
+
+
+def _function(name: str) -> Any:
+    def emit(builder: Any, is_float: bool, x: Any) -> Any:
+        kind = ir.FunctionType(x.type, [x.type])
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f64")
+        return builder.call(function, [x])
+
+    return emit
+
+
+def _compare(builder: Any, is_float: bool, left: Any, right: Any) -> Any:
+    compare = builder.fcmp_ordered if is_float else builder.icmp_unsigned
+    flags = builder.bitcast(compare(">=", left, right), ir.IntType(WIDTH))
+    return builder.zext(flags, ir.IntType(64))
+
+
+for _symbol, _name in {
+    operator.add: "add",
+    operator.sub: "sub",
+    operator.mul: "mul",
+    operator.xor: "xor",
+    operator.or_: "or_",
+    operator.lshift: "shl",
+    operator.rshift: "lshr",
+}.items():
+    _define(_symbol, _arithmetic(_name))
+_define(abs, _function("fabs"))
+_define(math.sqrt, _function("sqrt"))
+_define(operator.ge, _compare, types.int64)
+
+
+@type_callable(operator.getitem)  # type: ignore[untyped-decorator]
+def _type_element(context: Any) -> Any:
+    return lambda lanes, i: lanes.dtype if isinstance(lanes, LanesType) else None
+
+
+@lower_builtin(operator.getitem, LanesType, types.Integer)  # type: ignore[untyped-decorator]
+def _element(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.extract_element(*args)

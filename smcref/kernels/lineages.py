@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smcref.arrays import Floats, Indices
-from smcref.kernels.blocks import total
+from smcref.kernels.blocks import fill
 from smcref.kernels.compiling import helper, inline
-from smcref.kernels.elementary import exp_of_negative
+from smcref.kernels.lanes import pad
 from smcref.kernels.records import Slices, Summaries, slice_at
+from smcref.kernels.views import reshaped
+from smcref.kernels.weights import exponentiate_from
 
 # Past this size, as after a wild outlier, a log-total is rounded too coarsely to normalise by.
 COARSE_LOG = 1e4
@@ -22,7 +24,7 @@ class Front(NamedTuple):
     """
 
     values: Floats  # (rows, N)
-    members: Indices  # (N + 1,)
+    members: Indices  # (N + WIDTH,)
     is_member: NDArray[np.bool_]  # (N,)
     n_members: NDArray[np.int64]  # (1,)
 
@@ -39,19 +41,23 @@ def admit(front: Front, particles: Indices) -> None:
 
 @inline
 def clear(front: Front) -> None:
-    for particle in front.members[: front.n_members[0]]:
+    members, size = front.members[: pad(front.members, front.n_members[0])], front.is_member.size
+    for particle in members:
         front.is_member[particle] = False
+    if members.size > size // 8:
+        fill(reshaped(front.values, (1, front.values.size)), 0.0, front.values.size)
+    else:
         for row in range(len(front.values)):
-            front.values[row, particle] = 0.0
+            for particle in members:
+                front.values[row, particle] = 0.0
     front.n_members[0] = 0
 
 
 @helper
 def normalise(log_weights: Floats, log_total: float, weights: Floats) -> None:
-    for n in range(weights.size):
-        weights[n] = exp_of_negative(log_weights[n] - log_total)
+    mass, _ = exponentiate_from(log_weights, log_total, weights)
     if abs(log_total) > COARSE_LOG:
-        scale = 1.0 / total(weights, weights.size)
+        scale = 1.0 / mass
         for n in range(weights.size):
             weights[n] *= scale
 
@@ -62,8 +68,10 @@ def add_weights(front: Front, weights: Floats, scale: float) -> None:
     count = front.n_members[0]
     for n in range(weights.size):
         front.values[0, n] += scale * weights[n]
+    for n in range(weights.size):
         front.members[np.uint64(count)] = n
         count += (weights[n] > 0.0) & (not front.is_member[n])
+    for n in range(weights.size):
         front.is_member[n] |= weights[n] > 0.0
     front.n_members[0] = count
 

@@ -11,7 +11,7 @@ the proposals. Unless there is a state proposal, m is M.
 import numpy as np
 
 from smcref.arrays import Floats, Indices
-from smcref.kernels.blocks import broadcast, fill, gather, total
+from smcref.kernels.blocks import broadcast, fill, gather, gather_vector, total
 from smcref.kernels.compiling import inline, kernel
 from smcref.kernels.interface import Block, call, given, take
 from smcref.kernels.noise import draw_state_noise, step_at
@@ -23,14 +23,12 @@ from smcref.kernels.records import (
     OBSERVATION,
     STATE_PROPOSAL,
     SWITCHING,
-    Data,
+    Job,
     Options,
     Parts,
     RegimeTable,
     Slice,
-    Slices,
     Step,
-    Summaries,
     Workspace,
     slice_at,
     slice_before,
@@ -47,18 +45,10 @@ from smcref.kernels.weights import exponentiate, moments, regime_shares
 
 
 @kernel
-def run_filter(
-    parts: Parts,
-    options: Options,
-    table: RegimeTable,
-    data: Data,
-    start: Slices,
-    slices: Slices,
-    out: Summaries,
-    work: Workspace,
-) -> None:
-    """Carry each series through the steps in `data`. `start` holds the parents of row 0."""
+def run_filter(job: Job) -> None:
+    """Carry each series through the steps in `job.data`."""
     never_inline()
+    parts, options, table, data, start, slices, out, work = job
     weights = work.weights
     for s in range(*data.series):
         old = slice_before(start, slices, s, data.steps[0])
@@ -67,7 +57,7 @@ def run_filter(
             if work.stop[0]:
                 return
             step = step_at(data, s, i)
-            old, new = slice_before(start, slices, s, i), slice_at(slices, s, i)
+            new = slice_at(slices, s, i)
             work.position[0], work.position[1] = data.first_series + s, step.t
 
             alive, threshold = mass > 0.0, options.ess_threshold
@@ -91,6 +81,7 @@ def run_filter(
             regime_shares(weights, mass, new.regimes, work.banks, out.regime_probs[s, i])
             if alive and not abs(mass + total(out.mean[s, i], len(new.states))) < np.inf:
                 _blame(parts, step, new, mass, work)
+            old = new
 
 
 @inline
@@ -120,8 +111,7 @@ def _extend(
         # Select the regime, and update the memory.
         if switching.size > 1 or old.memory.size:
             work.position[2] = SWITCHING
-            for n in range(size):
-                block.previous[n] = old.regimes[ancestors[n]]
+            gather_vector(block.previous, old.regimes, ancestors)
             parents = with_parents(block, old.memory, ancestors)
             if options.pair_rule == NO_PAIRS:
                 choose_regimes(switching, options, table, step, first, parents, log_weights[0])

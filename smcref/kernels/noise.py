@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from smcref.arrays import Floats
 from smcref.kernels.compiling import inline
 from smcref.kernels.interface import Record
+from smcref.kernels.lanes import WIDTH
 from smcref.kernels.random import fill_normals, fill_uniforms, fill_words, split, uniform
 from smcref.kernels.records import Data, Step
+from smcref.kernels.resampling import SYSTEMATIC
 from smcref.kernels.views import retyped
 
 RESAMPLING_STREAM, REGIME_STREAM, FIRST_NORMAL_STREAM, FIRST_UNIFORM_STREAM = range(4)
@@ -39,6 +41,15 @@ def draw(step: Step, stream: int, normal: bool, first: int, size: int, out: Floa
 
 
 @inline
+def draw_for_resampling(step: Step, scheme: int, out: Floats) -> None:
+    """A uniform for each particle, or just the one that systematic resampling reads."""
+    if scheme == SYSTEMATIC and not step.noise.size:
+        out[0] = uniform(step.key, RESAMPLING_STREAM)
+    else:
+        draw(step, RESAMPLING_STREAM, False, 0, 1 if scheme == SYSTEMATIC else out.size, out)
+
+
+@inline
 def draw_state_noise(step: Step, law: Record, first: int, size: int, out: Floats) -> None:
     """Fill the rows of `out` with the normals, then the uniforms, that `law` samples from."""
     for i in range(law.n_normals):
@@ -51,14 +62,14 @@ def draw_state_noise(step: Step, law: Record, first: int, size: int, out: Floats
 def draw_leading_bits(step: Step, stream: int, first: int, out: NDArray[np.uint16]) -> None:
     """The first 16 bits of a stream's uniforms, which settle most discrete draws.
 
-    It writes whole 64-bit words, so `out` must be a view of something longer.
+    It writes whole groups of words, so `out` must be a view of something longer.
     """
     if step.noise.size:
         for n in range(out.size):
             out[n] = int(step.noise[stream, first + n] * 2.0**16)
     else:
-        words = retyped(out, (out.size // 4 + 1,), np.uint64)
-        fill_words(words, split(split(step.key, stream), 0), first // 4)
+        words = retyped(out, ((out.size + 4 * WIDTH - 1) // (4 * WIDTH) * WIDTH,), np.uint64)
+        fill_words(words, split(step.key, stream), first // 4)
 
 
 @inline
@@ -66,5 +77,5 @@ def finish_uniform(step: Step, stream: int, index: int, leading_bits: int) -> fl
     """The whole of a uniform that `draw_leading_bits` began."""
     if step.noise.size:
         return float(step.noise[stream, index])
-    rest = uniform(split(step.key, stream), index)
+    rest = uniform(split(step.key, stream), -1 - index)  # the seeds of the words count up from 0
     return min((leading_bits + rest) * 2.0**-16, 1.0 - 2.0**-53)

@@ -14,11 +14,11 @@ import math
 import numpy as np
 
 from smcref.arrays import Floats
-from smcref.kernels.blocks import broadcast, fill, total
+from smcref.kernels.blocks import broadcast, dot, fill, gather_vector, total
 from smcref.kernels.compiling import helper, inline, reduction
-from smcref.kernels.elementary import exp_of_negative, log
+from smcref.kernels.elementary import PASS, apply_log
 from smcref.kernels.interface import Block, call, given, take
-from smcref.kernels.noise import REGIME_STREAM, RESAMPLING_STREAM, draw
+from smcref.kernels.noise import REGIME_STREAM, draw, draw_for_resampling
 from smcref.kernels.records import (
     DYNAMICS,
     INITIAL,
@@ -31,10 +31,10 @@ from smcref.kernels.records import (
     Step,
     Workspace,
 )
-from smcref.kernels.resampling import SYSTEMATIC, draw_ancestors
+from smcref.kernels.resampling import draw_ancestors
 from smcref.kernels.simd import loops_are_independent
 from smcref.kernels.views import columns_from, reshaped
-from smcref.kernels.weights import maximum
+from smcref.kernels.weights import exponentiate_from, maximum
 
 # The shares of look-ahead's pairs that are drawn per regime, so that a rare switch which y_t barely
 # shows is still followed, and from W Q alone, so that no weight exceeds G / BLIND_SHARE.
@@ -84,8 +84,7 @@ def select_pairs(
         pair_mass += _finish(chances[j], eta[j], scale, floor)
 
     if resample or step.t == 0:
-        n_uniforms = 1 if options.scheme == SYSTEMATIC else size
-        draw(step, RESAMPLING_STREAM, False, 0, n_uniforms, work.uniforms)
+        draw_for_resampling(step, options.scheme, work.uniforms)
         pairs, space = new.ancestors, work.pairs.resampling
         draw_ancestors(options.scheme, flat_chances, pair_mass, work.uniforms, space, pairs)
         _unpack(new, flat_eta, pair_mass / size)
@@ -138,8 +137,10 @@ def _times_weights(
     for j in range(len(chances)):
         for n in range(weights.size):
             chances[j, n] = chance = chances[j, n] * weights[n] * scale
+            # Adding, where a plain choice would do, keeps LLVM from a slow masked store.
             guess = guesses[j, n]
-            guesses[j, n] = guess if (chance > 0.0) & (guess < np.inf) else void
+            guesses[j, n] = (guess if (chance > 0.0) & (guess < np.inf) else void) + 0.0
+    loops_are_independent()
 
 
 @inline
@@ -177,14 +178,16 @@ def _sharpness(parts: Parts, step: Step, old: Slice, best: float, work: Workspac
     return CAUTION / (1.0 + curvature) if curvature < 1e12 else 1e-12
 
 
-@reduction
+@helper
 def _exponentiate(chances: Floats, guesses: Floats, best: float, sharpness: float) -> float:
     """Turn guesses at log G into G to the power `sharpness`, and return their mean under W Q."""
     mean = 0.0
-    for i in range(guesses.size):
-        guesses[i] = eta = exp_of_negative(sharpness * (guesses[i] - best))
-        mean += chances[i] * eta
-    loops_are_independent()
+    for first in range(0, guesses.size, PASS):
+        some = guesses[first : first + PASS]
+        for i in range(some.size):
+            some[i] = sharpness * (some[i] - best)
+        exponentiate_from(some, 0.0, some)
+        mean += dot(chances[first:], some, some.size)
     return mean
 
 
@@ -203,10 +206,10 @@ def _finish(chances: Floats, eta: Floats, scale: float, floor: float) -> float:
 def _unpack(new: Slice, eta: Floats, scale: float) -> None:
     """`new.ancestors` holds indices j N + a of pairs."""
     size = new.ancestors.size
+    gather_vector(new.log_weights, eta, new.ancestors)
     for n in range(size):
-        new.log_weights[n] = eta[new.ancestors[n]]
-    for n in range(size):
-        new.log_weights[n] = log(scale / new.log_weights[n])
+        new.log_weights[n] = scale / new.log_weights[n]
+    apply_log(new.log_weights)
     for n in range(size):
         regime = np.int32((np.int32(new.ancestors[n]) + 0.5) * (1.0 / size))
         new.regimes[n] = regime

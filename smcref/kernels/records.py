@@ -16,7 +16,7 @@ from smcref.kernels.resampling import ResamplingSpace
 ROLES = ("switching", "initial", "dynamics", "observation", "state_proposal")
 SWITCHING, INITIAL, DYNAMICS, OBSERVATION, STATE_PROPOSAL = range(5)
 NO_PAIRS, LOOK_AHEAD, PER_REGIME = range(3)
-BUCKETS = 1024
+BUCKETS, UNSETTLED = 2048, 2**15
 
 
 class Parts(NamedTuple):
@@ -34,15 +34,15 @@ class Options(NamedTuple):
     uniform_share: float  # propose regimes from (1 - share) Q + share / K
     equal_allocation: bool
     pair_rule: int  # how to choose ancestors and regimes together, if at all
-    block_size: int  # a multiple of 4, at most BLOCK_SIZE; results do not depend on it
+    block_size: int  # a multiple of 32, at most BLOCK_SIZE; results do not depend on it
 
 
 class RegimeTable(NamedTuple):
     """The regime proposal q, tabulated by previous regime. Empty unless switching is Markov."""
 
     cdf: Floats  # (K + 1, K)
-    # (K + 1, BUCKETS): the regime that a bucket of [0, 1) draws; ~regime if it only starts there
-    guide: NDArray[np.int16]
+    # (K + 1, BUCKETS): the first regime in a bucket of [0, 1), plus UNSETTLED if there are more
+    guide: NDArray[np.uint16]
     log_ratio: Floats  # (K + 1, K): log Q - log q
 
 
@@ -104,9 +104,22 @@ class Workspace(NamedTuple):
     pairs: PairSpace
     previous: Indices  # (BLOCK_SIZE,)
     scratch: Floats  # (rows, BLOCK_SIZE)
-    banks: Floats  # (K, BANKS)
+    banks: Floats  # (K, WIDTH)
     position: NDArray[np.int64]  # series, step and role, to name in an error
     stop: NDArray[np.bool_]  # set from outside to abandon the run
+
+
+class Job(NamedTuple):
+    """What the loop works on, and so the first argument of every kernel that follows it."""
+
+    parts: Parts
+    options: Options
+    table: RegimeTable
+    data: Data
+    start: Slices  # the parents of row 0
+    slices: Slices
+    out: Summaries
+    work: Workspace
 
 
 class Step(NamedTuple):

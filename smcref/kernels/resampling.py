@@ -12,7 +12,7 @@ from smcref.arrays import Floats, Indices
 from smcref.kernels.blocks import total
 from smcref.kernels.compiling import helper, inline
 from smcref.kernels.elementary import to_bits
-from smcref.kernels.simd import running_maximum
+from smcref.kernels.simd import loops_are_long, running_maximum
 from smcref.kernels.views import retyped
 
 SCHEMES = ("systematic", "stratified", "multinomial", "residual")
@@ -20,10 +20,14 @@ SYSTEMATIC, STRATIFIED, MULTINOMIAL, RESIDUAL = range(4)
 
 
 class ResamplingSpace(NamedTuple):
-    """Scratch, each as long as the weights. `cumulative` may be the weights, which it spoils."""
+    """Scratch for N weights. `cumulative` may be the weights, which it spoils."""
 
-    cumulative: Floats
-    guide: Indices
+    cumulative: Floats  # (N,)
+    guide: Indices  # (N + 1,)
+
+
+def resampling_space(size: int) -> ResamplingSpace:
+    return ResamplingSpace(np.empty(size), np.empty(size + 1, np.uint32))
 
 
 @inline
@@ -54,13 +58,16 @@ def _spread(
     for i in range(weights.size):
         shares[i] = to_bits(weights[i] * scale + 2.0**52) - to_bits(2.0**52)  # rounded
         all_shares += shares[i]
-    for n in range(out.size):
-        out[n] = 0
+    marks = space.guide[: out.size + 1]  # the last is for particles beyond every point
+    for n in range(marks.size):
+        marks[n] = 0
 
-    # The last point is picked apart, so that no mark can fall beyond the slots.
+    # Rounding may leave the last point beyond the shares, or the last shares beyond the marks.
     last_point = (size - np.uint64(1)) * one + np.uint64(uniforms[-1] * one)
     last = weights.size - 1
-    while shares[last] == 0 or all_shares - shares[last] > last_point:
+    while all_shares <= last_point and shares[last] == 0:
+        last -= 1
+    while all_shares - shares[last] > last_point + one:
         all_shares -= shares[last]
         last -= 1
 
@@ -69,15 +76,18 @@ def _spread(
         end = one - np.uint64(1) - np.uint64(uniforms[0] * one)
         for i in range(last):
             end += shares[i]
-            out[end >> shift] = i + 1
+            marks[end >> shift] = i + 1
     else:
-        end = one - np.uint64(1)
+        end = np.uint64(0)
         for i in range(last):
             end += shares[i]
-            point = np.int64(uniforms[(end - one + np.uint64(1)) >> shift] * one)
-            out[(end - np.uint64(point)) >> shift] = i + 1
-    for n in range(max(running_maximum(out), 1), out.size):
-        out[n] = max(out[n], out[n - 1])
+            stratum = min(end >> shift, size - np.uint64(1))
+            before = end - stratum * one > np.uint64(np.int64(uniforms[stratum] * one))
+            marks[stratum + np.uint64(before)] = i + 1
+    loops_are_long()
+    out[0] = marks[0]
+    for n in range(max(running_maximum(marks, out), 1), out.size):
+        out[n] = max(marks[n], out[n - 1])
 
 
 @helper
@@ -104,7 +114,7 @@ def build_guide(weights: Floats, space: ResamplingSpace) -> None:
 def look_up(space: ResamplingSpace, point: float) -> int:
     """Invert the CDF in O(1) expected time, by the guide table of Chen and Asau."""
     cumulative, guide = space
-    i = np.uint64(guide[np.uint64(np.int64(point * guide.size))])
+    i = np.uint64(guide[np.uint64(np.int64(point * cumulative.size))])
     # Two steps without a branch settle nearly every search.
     i += np.uint64(cumulative[i] <= point)
     i += np.uint64(cumulative[i] <= point)

@@ -1,25 +1,24 @@
 """Selection: each new particle's ancestor a and regime k, and the log-weight that corrects for
 how they were chosen, log(W_a Q(k | r_a)) - log(N p(a) q(k | r_a))."""
 
-import math
-
 import numpy as np
-from numpy.typing import NDArray
 
-from smcref.arrays import Floats, Indices
-from smcref.kernels.blocks import fill
-from smcref.kernels.compiling import inline
-from smcref.kernels.elementary import log
+from smcref.arrays import Floats
+from smcref.kernels.blocks import fill, gather_vector
+from smcref.kernels.compiling import helper, inline
+from smcref.kernels.elementary import apply_log, log
 from smcref.kernels.interface import Block, Record, call, take
+from smcref.kernels.lanes import groups, leftovers, pick, store
 from smcref.kernels.noise import (
     REGIME_STREAM,
-    RESAMPLING_STREAM,
     draw,
+    draw_for_resampling,
     draw_leading_bits,
     finish_uniform,
 )
-from smcref.kernels.records import BUCKETS, Options, RegimeTable, Slice, Step, Workspace
-from smcref.kernels.resampling import SYSTEMATIC, ResamplingSpace, draw_ancestors
+from smcref.kernels.records import BUCKETS, UNSETTLED, Options, RegimeTable, Slice, Step, Workspace
+from smcref.kernels.resampling import ResamplingSpace, draw_ancestors
+from smcref.kernels.simd import lowest_bit, never_inline
 from smcref.kernels.views import reshaped, retyped
 
 
@@ -43,8 +42,7 @@ def resample_ancestors(
 ) -> None:
     """Draw from p = alpha W + (1 - alpha) / N. `work.weights` holds W times `mass`."""
     weights, alpha, size = work.weights, options.soft_alpha, new.ancestors.size
-    n_uniforms = 1 if options.scheme == SYSTEMATIC else size
-    draw(step, RESAMPLING_STREAM, False, 0, n_uniforms, work.uniforms)
+    draw_for_resampling(step, options.scheme, work.uniforms)
     if alpha < 1.0:
         for n in range(size):
             weights[n] = alpha * size / mass * weights[n] + (1.0 - alpha)  # N p
@@ -56,10 +54,9 @@ def resample_ancestors(
         corrections = work.uniforms
         for n in range(size):
             corrections[n] = old.log_weights[n] - log_total - log(weights[n])
-        for n in range(size):
-            new.log_weights[n] = corrections[new.ancestors[n]]
+        gather_vector(new.log_weights, corrections, new.ancestors)
     else:
-        fill(reshaped(new.log_weights, (1, size)), -math.log(size), size)
+        fill(reshaped(new.log_weights, (1, size)), -log(float(size)), size)
 
 
 @inline
@@ -80,31 +77,33 @@ def allocate_equally(n_regimes: int, step: Step, new: Slice, work: Workspace) ->
 
 
 @inline
-def _look_up_settled(guide: NDArray[np.int16], buckets: Indices) -> int:
-    """Replace buckets by their regimes, up to the first that has several; return where that is."""
-    for n in range(buckets.size):
-        k = guide[buckets[n]]
-        if k < 0:
-            return n
-        buckets[n] = k
-    return buckets.size
+def _settle(cdf: Floats, step: Step, index: int, leading_bits: int, guess: int) -> int:
+    """The regime, where a bucket has several."""
+    k, point = guess - UNSETTLED, finish_uniform(step, REGIME_STREAM, index, leading_bits)
+    while cdf[k] <= point:
+        k += 1
+    return k
 
 
-@inline
+@helper
 def _invert_table(table: RegimeTable, step: Step, first: int, block: Block) -> None:
-    leading_bits = retyped(block.scratch, (block.size,), np.uint16)
-    draw_leading_bits(step, REGIME_STREAM, first, leading_bits)
-    guide, regimes = reshaped(table.guide, (table.guide.size,)), block.regimes
+    never_inline()
+    bits = retyped(block.scratch, (block.size,), np.uint16)
+    draw_leading_bits(step, REGIME_STREAM, first, bits)
+    guide, regimes, previous = reshaped(table.guide, (table.guide.size,)), *block[1:3]
     for n in range(block.size):
-        regimes[n] = block.previous[n] * BUCKETS + leading_bits[n] // (2**16 // BUCKETS)
-    n = _look_up_settled(guide, regimes[: block.size])
-    while n < block.size:
-        k = ~guide[regimes[n]]
-        point = finish_uniform(step, REGIME_STREAM, first + n, leading_bits[n])
-        while table.cdf[block.previous[n], k] <= point:
-            k += 1
-        regimes[n] = k
-        n += 1 + _look_up_settled(guide, regimes[n + 1 : block.size])
+        regimes[n] = previous[n] * BUCKETS + bits[n] // (2**16 // BUCKETS)
+    for n in groups(block.size):
+        guesses = pick(guide, regimes, n)
+        store(regimes, (n,), guesses)
+        unsettled = guesses >= UNSETTLED
+        while unsettled:
+            m, unsettled = np.int64(n) + lowest_bit(unsettled), unsettled & (unsettled - 1)
+            regimes[m] = _settle(table.cdf[previous[m]], step, first + m, bits[m], regimes[m])
+    for m in leftovers(block.size):
+        regimes[m] = guide[regimes[m]]
+        if regimes[m] >= UNSETTLED:
+            regimes[m] = _settle(table.cdf[previous[m]], step, first + int(m), bits[m], regimes[m])
 
 
 @inline
@@ -161,4 +160,7 @@ def choose_regimes(
         for n in range(size):
             chosen[n] = probabilities[block.regimes[n], n]
         for n in range(size):
-            log_weights[n] += log(chosen[n] / ((1.0 - share) * chosen[n] + share / n_regimes))
+            chosen[n] /= (1.0 - share) * chosen[n] + share / n_regimes
+        apply_log(chosen[:size])
+        for n in range(size):
+            log_weights[n] += chosen[n]

@@ -10,12 +10,8 @@ from smcref.kernels.lineages import Front, normalise, trace_back
 from smcref.kernels.noise import step_at
 from smcref.kernels.random import fill_uniforms, split
 from smcref.kernels.records import (
-    Data,
-    Options,
-    Parts,
-    RegimeTable,
+    Job,
     Slice,
-    Slices,
     Summaries,
     Workspace,
     slice_at,
@@ -36,18 +32,12 @@ def _summarise(
 
 @kernel
 def smooth_by_lag(
-    parts: Parts,
-    options: Options,
-    table: RegimeTable,
-    data: Data,
-    start: Slices,
-    slices: Slices,
-    out: Summaries,
-    work: Workspace,
+    job: Job,
     lag: int,
     front: Front,
 ) -> None:
     """Replace the summaries in `out` of each step whose descendants `lag` steps on are known."""
+    data, slices, out, work = job.data, job.slices, job.out, job.work
     n_steps = data.rows.shape[1]
     latest = data.steps[1] - 1 if data.steps[1] == n_steps else data.steps[1] - 1 - lag
     for s in range(*data.series):
@@ -62,19 +52,13 @@ def smooth_by_lag(
 
 @kernel
 def sample_backwards(
-    parts: Parts,
-    options: Options,
-    table: RegimeTable,
-    data: Data,
-    start: Slices,
-    slices: Slices,
-    out: Summaries,
-    work: Workspace,
+    job: Job,
     backward: Backward,
     labels: Indices,
     paths: Indices,
 ) -> None:
     """Draw `paths`, (S, T, N) indices of particles, and put their summaries in `out`."""
+    parts, options, _, data, start, slices, out, work = job
     last, n_paths, counts = data.steps[1] - 1, paths.shape[2], work.weights
     for s in range(*data.series):
         if out.increments[s, last] == -np.inf:

@@ -20,14 +20,10 @@ from smcref.kernels.interface import take
 from smcref.kernels.lineages import Front, normalise, trace_back
 from smcref.kernels.noise import step_at
 from smcref.kernels.records import (
-    Data,
-    Options,
-    Parts,
-    RegimeTable,
+    Job,
     Slice,
     Slices,
     Summaries,
-    Workspace,
     slice_at,
     slice_before,
 )
@@ -45,19 +41,13 @@ class ForwardSpace(NamedTuple):
 
 @kernel
 def carry_tangents(
-    parts: Parts,
-    options: Options,
-    table: RegimeTable,
-    data: Data,
-    start: Slices,
-    slices: Slices,
-    out: Summaries,
-    work: Workspace,
+    job: Job,
     estimator: Estimator,
     space: ForwardSpace,
     gradient: Floats,
 ) -> None:
     """Follow the filter through the steps that it has just taken, adding to `gradient`, (S, P)."""
+    parts, options, _, data, start, slices, out, work = job
     backward, n_carried = estimator.backward, estimator.n_states + estimator.n_memory
     n_slots, n_particles, n_rows, width = space.tangents.shape[1:]
     for s in range(*data.series):

@@ -5,37 +5,51 @@ import math
 import numpy as np
 
 from smcref.arrays import Floats, Indices
+from smcref.kernels.blocks import fill
 from smcref.kernels.compiling import helper, inline, reduction
-from smcref.kernels.elementary import exp_of_negative, from_bits, to_bits
-from smcref.kernels.simd import loops_are_independent
-from smcref.kernels.views import reshaped
-
-BANKS = 8  # separate running totals, so that consecutive additions do not wait on each other
-
-
-@inline
-def _ordered(bits: int) -> int:
-    """Map a float's bits to an integer that sorts as the float does, and back again."""
-    return bits ^ 0x7FFFFFFFFFFFFFFF if bits < 0 else bits
+from smcref.kernels.elementary import PASS, finish_exp, reduce_exp
+from smcref.kernels.lanes import WIDTH, add_up, at_least, groups, leftovers, load, repeated
+from smcref.kernels.simd import loops_are_independent, loops_are_long
+from smcref.kernels.views import on_stack, reshaped
 
 
 @helper
 def maximum(values: Floats) -> float:
-    # An integer maximum vectorises; a floating-point one would need a promise of no NaN.
-    largest = _ordered(to_bits(-np.inf))
-    for n in range(values.size):
-        largest = max(largest, _ordered(to_bits(values[n])))
-    result: float = from_bits(_ordered(largest))
-    return result
+    """NaN is passed over. LLVM vectorises a maximum only if it is promised that there is none."""
+    lanes, largest = repeated(-np.inf), -np.inf
+    for n in groups(values.size):
+        lanes = at_least(lanes, load(values, (n,)))
+    for n in leftovers(values.size):
+        largest = at_least(largest, values[n])
+    for i in range(WIDTH):
+        largest = at_least(largest, lanes[i])
+    return largest
 
 
 @reduction
-def _exponentiate(log_weights: Floats, shift: float, weights: Floats) -> tuple[float, float]:
+def _finish(weights: Floats, rests: Floats) -> tuple[float, float]:
     mass = squares = 0.0
     for n in range(weights.size):
-        weights[n] = weight = exp_of_negative(log_weights[n] - shift)
+        weights[n] = weight = finish_exp(weights[n], rests[n])
         mass += weight
         squares += weight * weight
+    loops_are_independent()
+    return mass, squares
+
+
+@inline
+def exponentiate_from(log_weights: Floats, shift: float, weights: Floats) -> tuple[float, float]:
+    """weights = exp(log_weights - shift); return their sum and sum of squares.
+
+    It takes two passes, as in `elementary`, and makes the sums in the second.
+    """
+    rests, mass, squares = on_stack(PASS), 0.0, 0.0
+    for first in range(0, weights.size, PASS):
+        logs, some = log_weights[first:], weights[first : first + PASS]
+        for n in range(some.size):
+            some[n], rests[n] = reduce_exp(logs[n] - shift)
+        sums = _finish(some, rests)
+        mass, squares = mass + sums[0], squares + sums[1]
     loops_are_independent()
     return mass, squares
 
@@ -49,7 +63,7 @@ def exponentiate(log_weights: Floats, weights: Floats) -> tuple[float, float, fl
     """
     largest = maximum(log_weights)
     shift = largest if largest > -np.inf else 0.0
-    mass, squares = _exponentiate(log_weights, shift, weights)
+    mass, squares = exponentiate_from(log_weights, shift, weights)
     return mass, shift + math.log(mass), mass * mass / squares if mass else 0.0
 
 
@@ -60,6 +74,7 @@ def _weighted_powers(weights: Floats, values: Floats, centre: float) -> tuple[fl
         deviation = values[n] - centre
         first += weights[n] * deviation
         second += weights[n] * deviation * deviation
+    loops_are_long()
     return first, second
 
 
@@ -79,26 +94,34 @@ def moments(weights: Floats, mass: float, states: Floats, mean: Floats, variance
                 break
 
 
-@helper
+@reduction
+def _weight_of(regime: int, weights: Floats, regimes: Indices) -> float:
+    result = 0.0
+    for n in range(weights.size):
+        weight = weights[n]
+        result += weight if regimes[n] == np.uint32(regime) else 0.0
+    loops_are_long()
+    return result
+
+
+@inline
 def regime_shares(
     weights: Floats, mass: float, regimes: Indices, banks: Floats, out: Floats
 ) -> None:
-    """out[k] = the share of the weight in regime k. `banks` is (K, BANKS) scratch."""
+    """out[k] = the share of the weight in regime k. `banks` is (K, WIDTH) scratch."""
     if out.size == 1:
         out[0] = mass / mass
-        return
-    flat = reshaped(banks, (banks.size,))
-    for i in range(flat.size):
-        flat[i] = 0.0
-    whole = weights.size // BANKS
-    for group in range(whole):
-        for bank in range(BANKS):
-            n = np.uint64(group * BANKS + bank)
-            flat[np.uint64(regimes[n] * BANKS + bank)] += weights[n]
-    for last in range(whole * BANKS, weights.size):
-        banks[regimes[last], 0] += weights[last]
-    for k in range(out.size):
-        share = 0.0
-        for bank in range(BANKS):
-            share += flat[k * BANKS + bank]
-        out[k] = share / mass
+    elif out.size <= 4:  # a vectorised pass for each is quicker than one that scatters
+        for k in range(out.size):
+            out[k] = _weight_of(k, weights, regimes) / mass
+    else:
+        # Neighbours add to separate totals, so that they do not wait on each other.
+        banks = reshaped(banks, (len(banks), WIDTH))
+        fill(banks, 0.0, WIDTH)
+        for n in groups(weights.size):
+            for i in range(WIDTH):
+                banks[regimes[n + np.uint64(i)], i] += weights[n + np.uint64(i)]
+        for n in leftovers(weights.size):
+            banks[regimes[n], 0] += weights[n]
+        for k in range(out.size):
+            out[k] = add_up(load(banks, (k, 0))) / mass

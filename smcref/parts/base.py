@@ -26,7 +26,7 @@ class Place:
 class Part:
     """An immutable piece of a model. A `Model` holds placed copies of the parts it is given."""
 
-    kernels: ClassVar[Mapping[str, Callable[..., None]]]
+    kernels: ClassVar[Mapping[str, Callable[..., None]]] = {}
     shown: ClassVar[tuple[str, ...]] = ()  # the natural values, as the constructor names them
     logarithms: ClassVar[tuple[str, ...]] = ()  # parameters in which -inf is a structural zero
     spreads: ClassVar[tuple[str, ...]] = ()  # parameters often meant as one scalar a regime
@@ -86,6 +86,10 @@ class Part:
     def kernel(self, name: str) -> Callable[..., None] | None:
         """The compiled function for one job in `kernels.interface`, if the part has it."""
         return self.kernels.get(name)
+
+    def calls_link(self, name: str) -> bool:
+        """Whether that function needs the link's."""
+        return True
 
     def scratch_rows(self) -> int:
         """An upper bound on the rows of scratch that one of its kernels takes."""

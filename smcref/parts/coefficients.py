@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -26,8 +27,9 @@ class Coefficient:
     def then(self, values: Floats, pull_back: PullBack) -> Coefficient:
         return Coefficient(values, ((self, pull_back),))
 
+    @cached_property
     def sources(self) -> set[str]:
-        found = {name for parent, _ in self.parents for name in parent.sources()}
+        found = {name for parent, _ in self.parents for name in parent.sources}
         return found if self.name is None else {self.name}
 
     def pull_back(self, bar: Floats, gradient: dict[str, Floats]) -> None:

@@ -42,9 +42,15 @@ from smcref.parts.coefficients import (
     to_log_diagonal,
 )
 from smcref.parts.links import as_link
-
-# The standard deviations or the Cholesky factor L, its inverse, and the log-density at the mean.
-SCALE, INVERSE, PEAK = range(3)
+from smcref.parts.scalar_gaussian import (
+    INVERSE,
+    KERNELS,
+    MAX_REGIMES,
+    PEAK,
+    SCALE,
+    log_density,
+    log_density_slopes,
+)
 
 
 @kernel
@@ -77,8 +83,8 @@ def diagonal_log_density(part: Record, block: Block, value: Floats, out: Floats)
     for i in range(part.size):
         if not is_missing(value, i):
             for n in range(block.size):
-                z = (value[i, n] - mean[i, n]) * entry(inverse, block, n, i)
-                out[0, n] += entry(peak, block, n, i) - 0.5 * z * z
+                shape = entry(inverse, block, n, i), entry(peak, block, n, i)
+                out[0, n] += log_density(value[i, n] - mean[i, n], *shape)
     loops_are_independent()
 
 
@@ -86,7 +92,6 @@ def diagonal_log_density(part: Record, block: Block, value: Floats, out: Floats)
 def diagonal_log_density_vjp(
     part: Record, block: Block, value: Floats, bar: Floats, adjoints: Adjoints
 ) -> None:
-    # With z = (value - mean) / sd:  d/d mean = z / sd = -d/d value,  d/d sd = (z^2 - 1) / sd.
     mean, block = evaluate_link(part, block)
     mean_bar, block = take(block, part.size)
     inverse, block = take(block, part.size)
@@ -96,9 +101,8 @@ def diagonal_log_density_vjp(
     for i in range(part.size):
         if not is_missing(value, i):
             for n in range(block.size):
-                z = (value[i, n] - mean[i, n]) * inverse[i, n]
-                mean_bar[i, n] = bar[0, n] * z * inverse[i, n]
-                sd_bar[n] = bar[0, n] * (z * z - 1.0) * inverse[i, n]
+                by_mean, by_sd = log_density_slopes(value[i, n] - mean[i, n], inverse[i, n])
+                mean_bar[i, n], sd_bar[n] = bar[0, n] * by_mean, bar[0, n] * by_sd
             for n in range(block.size):
                 adjoints.argument[i, n] -= mean_bar[i, n]
             accumulate(adjoints.tables, table(part, SCALE), i, sd_bar, block)
@@ -334,7 +338,16 @@ class Gaussian(Law):
             return [sds, constant(1 / sds.values), constant(-np.log(sds.values) - LOG_2PI / 2)]
 
     def kernel(self, name: str) -> Callable[..., None] | None:
-        return (_DIAGONAL if self.is_diagonal else _FULL).get(name)
+        return self._single_pass(name) or (_DIAGONAL if self.is_diagonal else _FULL).get(name)
+
+    def calls_link(self, name: str) -> bool:
+        return not self._single_pass(name)
+
+    def _single_pass(self, name: str) -> Callable[..., None] | None:
+        # A 1 x 1 Cholesky factor makes the same tables as a standard deviation.
+        place, kernels = self.place, KERNELS.get(self.link.kernels.get("evaluate"), {})
+        applies = place.size == place.given_size == 1 and place.n_regimes <= MAX_REGIMES
+        return kernels.get(name) if applies and not self.link.n_inputs else None
 
     def scratch_rows(self) -> int:
         matrices = (2 * self.place.n_regimes + 2) * (self.place.size**2 + 1)

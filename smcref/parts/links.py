@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,7 @@ from smcref.parts.base import Link, size_from
 from smcref.parts.coefficients import Coefficient, constant
 
 MATRIX, OFFSET, INPUT_MATRIX = range(3)
+Feature = Callable[[Any], Any]  # of a number, or of lanes
 
 
 @inline
@@ -34,17 +35,23 @@ def _inputs(part: Record, block: Block) -> tuple[Floats, Block]:
 
 
 @inline
-def _itself(x: float) -> float:
+def itself(x: float) -> float:
     return x
 
 
 @inline
-def _root(x: float) -> float:
+def root(x: float) -> float:
     return math.sqrt(abs(x))
 
 
 @inline
-def _features(feature: Callable[[float], float], block: Block) -> tuple[Floats, Block]:
+def root_slope(x: float, value: float) -> float:
+    """d sqrt|x| / dx = sqrt|x| / 2x, defined as 0 at the cusp."""
+    return 0.5 * value / x if x != 0.0 else 0.0
+
+
+@inline
+def _features(feature: Feature, block: Block) -> tuple[Floats, Block]:
     features, block = take(block, block.given.shape[0])
     for i in range(features.shape[0]):
         for n in range(block.size):
@@ -53,21 +60,16 @@ def _features(feature: Callable[[float], float], block: Block) -> tuple[Floats, 
 
 
 @inline
-def _affine(feature: Callable[[float], float], part: Record, block: Block, out: Floats) -> None:
+def _affine(feature: Feature, part: Record, block: Block, out: Floats) -> None:
     """out = A feature(x) + b + B u."""
-    matrix, offset, x, regimes = (
-        table(part, MATRIX),
-        table(part, OFFSET),
-        block.given,
-        block.regimes,
-    )
+    matrix, offset = table(part, MATRIX), table(part, OFFSET)
     count = len(matrix.values)
     if matrix.values.size == offset.values.size == count == len(offset.values):
         # One slope and one intercept a regime: the commonest link is worth a single pass.
         slopes, intercepts = reshaped(matrix.values, (count,)), reshaped(offset.values, (count,))
         for n in range(block.size):
-            k = regimes[n] if count > 1 else np.uint32(0)
-            out[0, n] = slopes[k] * feature(x[0, n]) + intercepts[k]
+            k = block.regimes[n] if count > 1 else np.uint32(0)
+            out[0, n] = slopes[k] * feature(block.given[0, n]) + intercepts[k]
         loops_are_independent()
     else:
         features, block = _features(feature, block)
@@ -91,7 +93,7 @@ def _linear_vjp(part: Record, block: Block, bar: Floats, adjoints: Adjoints) -> 
 
 @kernel
 def linear(part: Record, block: Block, out: Floats) -> None:
-    _affine(_itself, part, block, out)
+    _affine(itself, part, block, out)
 
 
 @kernel
@@ -256,21 +258,19 @@ class Autoregression(Linear):
 
 @kernel
 def sqrt_abs(part: Record, block: Block, out: Floats) -> None:
-    _affine(_root, part, block, out)
+    _affine(root, part, block, out)
 
 
 @kernel
 def sqrt_abs_vjp(part: Record, block: Block, bar: Floats, adjoints: Adjoints) -> None:
-    # d sqrt|x| / dx = sqrt|x| / 2x, defined as 0 at the cusp.
     x = block.given
-    roots, block = _features(_root, block)
+    roots, block = _features(root, block)
     roots_bar, block = take(given(block, roots), x.shape[0])
     fill(roots_bar, 0.0, block.size)
     _linear_vjp(part, block, bar, Adjoints(adjoints.argument, roots_bar, adjoints.tables))
     for i in range(x.shape[0]):
         for n in range(block.size):
-            slope = 0.5 * roots[i, n] / x[i, n] if x[i, n] != 0.0 else 0.0
-            adjoints.given[i, n] += roots_bar[i, n] * slope
+            adjoints.given[i, n] += roots_bar[i, n] * root_slope(x[i, n], roots[i, n])
 
 
 class SqrtAbs(_Affine):

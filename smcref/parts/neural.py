@@ -1,16 +1,15 @@
 """A link that is a small neural network in each regime."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from smcref.arrays import Floats, as_count, as_floats, read_only
-from smcref.kernels.compiling import helper, inline, kernel
-from smcref.kernels.elementary import tanh
-from smcref.kernels.interface import Adjoints, Block, Record, table, take
-from smcref.kernels.lanes import WIDTH, add_up, load, store
-from smcref.kernels.simd import loops_are_independent
+from smcref.kernels.compiling import inline, kernel
+from smcref.kernels.elementary import apply_tanh
+from smcref.kernels.interface import Adjoints, Block, Record, Table, table, take
+from smcref.kernels.lanes import WIDTH, Lanes, add_up, load, repeated, store
 from smcref.kernels.views import reshaped
 from smcref.parts.coefficients import Coefficient
 from smcref.parts.links import _Affine, linear, linear_vjp
@@ -19,13 +18,6 @@ from smcref.parts.links import _Affine, linear, linear_vjp
 # of WIDTH, so that a particle reads its regime's weights as whole vectors.
 HIDDEN_WEIGHTS, HIDDEN_BIAS, OUTPUT_WEIGHTS = range(3, 6)
 MAX_UNITS = 1024
-
-
-@helper
-def apply_tanh(values: Floats, size: int) -> None:
-    for n in range(size):
-        values[n] = tanh(values[n])
-    loops_are_independent()
 
 
 @inline
@@ -42,7 +34,7 @@ def _hidden(part: Record, block: Block, first: int, out: Floats) -> None:
             k = _network(weights, block, n)
             before = load(out, (n, 0)) if i else load(bias, (k, 0, first))
             store(out, (n, 0), before + load(weights, (k, i, first)) * block.given[i, n])
-    apply_tanh(reshaped(out, (out.size,)), out.size)
+    apply_tanh(reshaped(out, (out.size,)))
 
 
 @inline
@@ -52,15 +44,12 @@ def _take_units(block: Block) -> tuple[Floats, Block]:
 
 
 @inline
-def _add_gradient(
-    part: Record, which: int, row: int, first: int, block: Block, bar: Any, adjoints: Adjoints
-) -> None:
-    """Add ``bar[0][n] * bar[1][n]`` to WIDTH entries in a row of particle n's table."""
-    (values, slot), gradient, (units, factors) = table(part, which), adjoints.tables, bar
-    start, stride = slot + row * values.shape[2] + first, values.shape[1] * values.shape[2]
-    for n in range(block.size if slot >= 0 else 0):
-        index = (n if len(gradient) > 1 else 0), start + stride * _network(values, block, n)
-        store(gradient, index, load(gradient, index) + load(units, (n, 0)) * factors[n])
+def _add(gradient: Floats, weights: Table, k: int, row: int, first: int, bar: Lanes) -> None:
+    """Add to the gradient of ``weights[k, row, first : first + WIDTH]``."""
+    if weights.slot >= 0:
+        _, rows, columns = weights.values.shape
+        index = (weights.slot + (k * rows + row) * columns + first,)
+        store(gradient, index, load(gradient, index) + bar)
 
 
 @kernel
@@ -76,31 +65,37 @@ def evaluate(part: Record, block: Block, out: Floats) -> None:
                 out[j, n] += add_up(load(weights, (k, j, first)) * load(hidden, (n, 0)))
 
 
-@kernel
-def evaluate_vjp(part: Record, block: Block, bar: Floats, adjoints: Adjoints) -> None:
+@inline
+def _pull_back(
+    part: Record, block: Block, sizes: tuple[int, int], bar: Floats, adjoints: Adjoints
+) -> None:
     # With h = tanh(W x + c) and d = (1 - h^2) V' bar: bar h' goes to V, d to c, d x' to W and
     # W' d to x.
-    linear_vjp(part, block, bar, adjoints)
     hidden, block = _take_units(block)
-    delta, block = _take_units(block)
-    inner, outer = table(part, HIDDEN_WEIGHTS).values, table(part, OUTPUT_WEIGHTS).values
-    ones = block.scratch[0]
-    for n in range(block.size):
-        ones[n] = 1.0
-    for first in range(0, outer.shape[2], WIDTH):
+    inner, bias = table(part, HIDDEN_WEIGHTS), table(part, HIDDEN_BIAS)
+    outer, (n_inputs, n_outputs) = table(part, OUTPUT_WEIGHTS), sizes
+    for first in range(0, outer.values.shape[2], WIDTH):
         _hidden(part, block, first, hidden)
-        for j in range(part.size):
-            _add_gradient(part, OUTPUT_WEIGHTS, j, first, block, (hidden, bar[j]), adjoints)
-            for n in range(block.size):
-                h, k = load(hidden, (n, 0)), _network(outer, block, n)
-                term = (1.0 - h * h) * load(outer, (k, j, first)) * bar[j, n]
-                store(delta, (n, 0), load(delta, (n, 0)) + term if j else term)
-        _add_gradient(part, HIDDEN_BIAS, 0, first, block, (delta, ones), adjoints)
-        for i in range(len(block.given)):
-            _add_gradient(part, HIDDEN_WEIGHTS, i, first, block, (delta, block.given[i]), adjoints)
-            for n in range(block.size):
-                k = _network(inner, block, n)
-                adjoints.given[i, n] += add_up(load(inner, (k, i, first)) * load(delta, (n, 0)))
+        for n in range(block.size):
+            h, k, delta = load(hidden, (n, 0)), _network(outer.values, block, n), repeated(0.0)
+            gradient = adjoints.tables[n if len(adjoints.tables) > 1 else 0]
+            for j in range(n_outputs):
+                _add(gradient, outer, k, j, first, h * bar[j, n])
+                delta = delta + load(outer.values, (k, j, first)) * bar[j, n]
+            delta = delta * (1.0 - h * h)
+            _add(gradient, bias, k, 0, first, delta)
+            for i in range(n_inputs):
+                _add(gradient, inner, k, i, first, delta * block.given[i, n])
+                adjoints.given[i, n] += add_up(load(inner.values, (k, i, first)) * delta)
+
+
+@kernel
+def evaluate_vjp(part: Record, block: Block, bar: Floats, adjoints: Adjoints) -> None:
+    linear_vjp(part, block, bar, adjoints)
+    if len(block.given) == part.size == 1:  # a copy for constant sizes has no inner loops
+        _pull_back(part, block, (1, 1), bar, adjoints)
+    else:
+        _pull_back(part, block, (len(block.given), part.size), bar, adjoints)
 
 
 def random_layer(rng: np.random.Generator, *shape: int) -> tuple[Floats, Floats]:
@@ -199,4 +194,4 @@ class Neural(_Affine):
         return [*super().coefficients(), *map(_padded, layers)]
 
     def scratch_rows(self) -> int:
-        return super().scratch_rows() + 2 * WIDTH + 1
+        return super().scratch_rows() + WIDTH

@@ -18,19 +18,21 @@ from smcref.kernels.blocks import (
     expand,
     fill,
     gather,
+    gather_vector,
     total,
 )
 from smcref.kernels.compiling import helper, inline, kernel
-from smcref.kernels.elementary import exp_of_negative, sigmoid
+from smcref.kernels.elementary import apply_sigmoid, apply_tanh, exp_of_negative
 from smcref.kernels.interface import Adjoints, Block, Record, table, take
+from smcref.kernels.lanes import groups, leftovers, load, pad, pick, pick_pairs, repeated, store
 from smcref.kernels.simd import loops_are_independent
-from smcref.kernels.views import retyped, transposed
+from smcref.kernels.views import columns_from, reshaped, retyped, transposed
 from smcref.parts.base import Switching
 from smcref.parts.coefficients import Coefficient, constant
-from smcref.parts.neural import MAX_UNITS, apply_tanh, random_layer
+from smcref.parts.neural import MAX_UNITS, random_layer
 
 # A layer's weights are followed by its bias. KEEP is sigmoid(W2 e), and WRITE the last term of r.
-GATE, HIDDEN, OUTPUT, KEEP, WRITE, IS_ABS = 0, 2, 4, 6, 7, 8
+GATE, HIDDEN, OUTPUT, KEEP, WRITE, KEEP_AND_WRITE, IS_ABS = 0, 2, 4, 6, 7, 8, 9
 
 
 @helper
@@ -51,17 +53,20 @@ def _layer_vjp(
 @inline
 def _take_indices(block: Block) -> tuple[Indices, Block]:
     row, block = take(block, 1)
-    return retyped(row, (block.size,), np.uint32), block
+    return retyped(row, (2 * row.size,), np.uint32), block
 
 
 @helper
-def _subset(block: Block, members: Indices) -> Block:
-    """Some of a block's particles. The rest of the scratch goes with them."""
+def _subset(block: Block, members: Indices, count: int) -> Block:
+    """The first `count` members, with the last repeated to fill a whole group of lanes.
+
+    The rest of the scratch goes with them.
+    """
+    members = members[: pad(members, count)]
     memory, block = take(block, len(block.given))
     regimes, block = _take_indices(block)
     gather(memory, block.given, members)
-    for m in range(members.size):
-        regimes[m] = block.regimes[members[m]]
+    gather_vector(regimes, block.regimes, members)
     return Block(members.size, regimes, block.previous, memory, block.row, block.scratch)
 
 
@@ -74,17 +79,19 @@ def _distinct(block: Block) -> tuple[Block, Indices]:
     runs, block = _take_indices(block)
     firsts, block = _take_indices(block)
     memory, gaps = block.given, block.scratch[0]
-    fill(block.scratch[:1], 0.0, block.size)
-    for i in range(len(memory)):
-        later = memory[i, 1:]
-        for n in range(block.size - 1):
-            gaps[n] += abs(later[n] - memory[i, n])
+    for n in groups(block.size - 1):
+        gap = repeated(0.0)
+        for i in range(len(memory)):
+            gap = gap + abs(load(memory, (i, n + np.uint64(1))) - load(memory, (i, n)))
+        store(gaps, (n,), gap)
+    for n in leftovers(block.size - 1):
+        gaps[n] = 1.0  # too few to be worth comparing
     count, firsts[0] = 0, 0
     for n in range(block.size - 1):
         runs[n], firsts[np.uint64(count + 1)] = count, n + 1
         count += gaps[n] != 0.0
     runs[block.size - 1] = count
-    return _subset(block, firsts[: count + 1]), runs
+    return _subset(block, firsts, count + 1), runs[: block.size]
 
 
 @helper
@@ -93,8 +100,7 @@ def _gate(part: Record, block: Block) -> tuple[Floats, Block]:
     gate, block = take(block, len(block.given))
     _layer(part, GATE, block.given, block, gate)
     for i in range(len(gate)):
-        for n in range(block.size):
-            gate[i, n] = sigmoid(gate[i, n])
+        apply_sigmoid(gate[i, : block.size])
     return gate, block
 
 
@@ -119,7 +125,7 @@ def _head(part: Record, block: Block) -> tuple[Floats, Floats, Floats, Block]:
     scale, size = rows[0], block.size
     _layer(part, HIDDEN, block.given, block, hidden)
     for i in range(len(hidden)):
-        apply_tanh(hidden[i], size)
+        apply_tanh(hidden[i, :size])
     _layer(part, OUTPUT, hidden, block, z)
     if not _is_abs(part):
         fill(rows, -np.inf, size)
@@ -189,11 +195,16 @@ def update(part: Record, block: Block, unused: Floats, out: Floats) -> None:
     few, runs = _distinct(block)
     gated, few = _gate(part, few)
     for i in range(len(gated)):
-        keep, write = table(part, KEEP).values[:, i, 0], table(part, WRITE).values[:, i, 0]
+        pairs = table(part, KEEP_AND_WRITE).values[i]
+        pairs = reshaped(pairs, (len(pairs), 2))
         for m in range(few.size):
             gated[i, m] *= few.given[i, m]
-        for n in range(block.size):
-            out[i, n] = gated[i, runs[n]] * keep[block.regimes[n]] + write[block.regimes[n]]
+        for n in groups(block.size):
+            keep, write = pick_pairs(pairs, block.regimes, n, -1)
+            store(out, (i, n), pick(gated[i], runs, n) * keep + write)
+        for n in leftovers(block.size):
+            k = block.regimes[n]
+            out[i, n] = gated[i, runs[n]] * pairs[k, 0] + pairs[k, 1]
 
 
 @inline
@@ -208,7 +219,7 @@ def _reached(bar: Floats, block: Block, everyone: bool) -> tuple[Block, Indices]
     for n in range(block.size):
         members[np.uint64(count)] = n
         count += sizes[n] != 0.0
-    return _subset(block, members[:count]), members[:count]
+    return _subset(block, members, count), members[:count]
 
 
 @kernel
@@ -223,6 +234,7 @@ def update_vjp(part: Record, block: Block, unused: Floats, bar: Floats, adjoints
     memory_bar, few = take(few, n_rows)
     gate, few = _gate(part, few)
     gather(few_bar, bar, members)
+    fill(columns_from(few_bar, members.size), 0.0, few.size - members.size)
     accumulate_vector(gradient, table(part, WRITE), few_bar, few)
     expand(memory_bar, table(part, KEEP), few)
     for i in range(n_rows):
@@ -235,7 +247,7 @@ def update_vjp(part: Record, block: Block, unused: Floats, bar: Floats, adjoints
     accumulate_vector(gradient, table(part, KEEP), few_bar, few)
     _layer_vjp(part, GATE, few.given, few, gate, memory_bar, gradient)
     for i in range(n_rows):
-        for m in range(few.size):
+        for m in range(members.size):
             adjoints.given[i, members[m]] += memory_bar[i, m]
 
 
@@ -312,7 +324,9 @@ class GatedSwitching(Switching):
             ((value, lambda bar: bar * gate.values), (gate, lambda bar: bar * value.values)),
         )
         is_abs = constant(np.full((1, 1, 1), float(self.head == "abs")))
-        return [*tables, self._by_regime("regime_gate", True), write, is_abs]
+        keep = self._by_regime("regime_gate", True)
+        both = constant(np.concatenate([keep.values, write.values], axis=2).swapaxes(0, 1))
+        return [*tables, keep, write, both, is_abs]
 
     def scratch_rows(self) -> int:
         return super().scratch_rows() + 4 * self.memory_size
