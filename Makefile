@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 STUDIES := variance_gap degeneracy error_coverage gradient_variance proposals smartphone
+KERNEL_TESTS := robustness input twin resampling random proposals scalar_gaussian wide_models \
+	gradient_identities smoothing rao_blackwell own_functions exact
 
-.PHONY: run test lint figures bench
+.PHONY: run test bounds lint figures bench
 
 run: .venv/has-runtime
 	$(BIN)/python -m analysis.variance_gap
 
 test: .venv/has-test
 	$(BIN)/python -m pytest -q -n 2
+
+# Kernels check no bounds, so their tests run once more with Numba's checks on.
+bounds: .venv/has-test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -q -n 2 $(KERNEL_TESTS:%=tests/test_%.py)
 
 # The last study takes over an hour, and resumes if it is interrupted.
 figures: .venv/has-runtime
