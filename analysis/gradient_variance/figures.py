@@ -28,8 +28,8 @@ _MARKERS = dict(zip(ESTIMATORS, "osD^vPX*", strict=True))
 def draw_figures(results: Results, options: argparse.Namespace, finding: str) -> None:
     note = (
         f"Errors are summed over the gradient's entries. Bars: 95% intervals from {options.runs} "
-        f"runs on one series. Dashed estimators are biased at every N. marginal has N / "
-        f"{MARGINAL_SHARE} particles."
+        "runs on one series, or at least 8 on each stretch of it. Dashed estimators are biased at "
+        f"every N. marginal has N / {MARGINAL_SHARE} particles."
     )
     short = results.by_particles["paris"][0].n_steps
     rows = [

@@ -1,7 +1,8 @@
-"""The error and cost of one estimator on one series, and how such figures grow."""
+"""The error and cost of one estimator on some series, and how such figures grow."""
 
 import time
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,20 +55,21 @@ def decompose(errors: Floats) -> tuple[Estimate, Estimate, Estimate]:
 def measure_errors(
     model: smcref.Model, y: Floats, exact: Floats, n_particles: int, n_runs: int, **options: Any
 ) -> Errors:
-    smcref.score(model, y[:2], 2, **options)  # so that loading the kernels is not timed
+    """The errors of `n_runs` runs on each series of the batch `y`, averaged over the series."""
+    smcref.score(model, y[0, :2], 2, **options)  # so that loading the kernels is not timed
     start = time.process_time()
-    result = smcref.score(model, np.broadcast_to(y, (n_runs, *y.shape)), n_particles, **options)
-    seconds = (time.process_time() - start) / n_runs
-    errors = smcref.FlatView(model).flatten(result.gradient) - exact
-    return Errors(len(y), n_particles, *decompose(errors), seconds)
+    result = smcref.score(model, np.tile(y, (n_runs, 1, 1)), n_particles, **options)
+    seconds = (time.process_time() - start) / (n_runs * len(y))
+    errors = smcref.FlatView(model).flatten(result.gradient).reshape(n_runs, -1) - exact.ravel()
+    return Errors(y.shape[1], n_particles, *decompose(errors / np.sqrt(len(y))), seconds)
 
 
 def measure_ancestry(
     model: smcref.Model, y: Floats, n_particles: int, seeds: Sequence[int], **options: Any
 ) -> Ancestry:
     rows = []
-    for seed in seeds:
-        _, tree = genealogy.filter_with_tree(model, y, n_particles, seed=seed, **options)
+    for series, seed in zip(cycle(y), seeds):
+        _, tree = genealogy.filter_with_tree(model, series, n_particles, seed=seed, **options)
         counts = genealogy.ancestor_counts(tree)
         rows.append((counts[0], counts.mean(), sum(1 / genealogy.effective_ancestor_counts(tree))))
     return Ancestry(*map(mean_of, np.transpose(rows)))

@@ -17,6 +17,7 @@ BENCHMARK_STEPS = 51
 # Under the bootstrap proposal, three estimators would have no gradient for the switching at all.
 PROPOSAL = "mixture"
 _N_TREES = 12
+_LEAST_RUNS = 8  # on each stretch
 
 Sweep = dict[str, list[Errors]]  # by estimator, and then by size
 
@@ -44,8 +45,8 @@ def two_regimes() -> smcref.Model:
 
 class Problem(NamedTuple):
     model: smcref.Model
-    y: Floats
-    exact: Floats
+    y: Floats  # (W, T, 1): W stretches of data
+    exact: Floats  # (W, P)
 
 
 def solve(model: smcref.Model, y: Floats) -> Problem:
@@ -53,20 +54,27 @@ def solve(model: smcref.Model, y: Floats) -> Problem:
 
 
 def run_study(n_particles: int, n_steps: int, n_runs: int, seed: int, runner: Runner) -> Results:
-    """The shorter series are the first steps of the longest."""
+    """The longest series is cut up to make the shorter ones.
+
+    Were each only its first steps, an easy or hard beginning would pass for a rate of growth.
+    """
     streams = seeds(seed)
     model, eight = two_regimes(), smcref.models.eight_regimes()
     y = smcref.simulate(model, n_steps, seed=next(streams)).y
     lengths = [round(n_steps / SIZE_STEP**power) for power in (3, 2, 1, 0)]
     sizes = [n_particles // SIZE_STEP, n_particles, n_particles * SIZE_STEP]
-    solutions = {length: partial(solve, model, y[:length]) for length in lengths}
+    solutions = {
+        length: partial(solve, model, y[: n_steps // length * length].reshape(-1, length, 1))
+        for length in lengths
+    }
     problems = list(runner.run("exact scores", solutions).values())
-    benchmark = solve(eight, smcref.simulate(eight, BENCHMARK_STEPS, seed=next(streams)).y)
+    benchmark = solve(eight, smcref.simulate(eight, BENCHMARK_STEPS, 1, seed=next(streams)).y)
 
     def task(problem: Problem, size: int, estimator: str, **options: Any) -> Callable[[], Errors]:
         size = max(2, size // MARGINAL_SHARE) if estimator == "marginal" else size
         options |= {"estimator": estimator, "proposal": PROPOSAL, "workers": runner.workers}
-        return partial(measure_errors, *problem, size, n_runs, seed=next(streams), **options)
+        count = max(n_runs // len(problem.y), _LEAST_RUNS)
+        return partial(measure_errors, *problem, size, count, seed=next(streams), **options)
 
     def sweep(label: str, cases: list[tuple[Problem, int]]) -> Sweep:
         tasks = {(e, i): task(*case, e) for e in ESTIMATORS for i, case in enumerate(cases)}
@@ -97,5 +105,5 @@ def run_study(n_particles: int, n_steps: int, n_runs: int, seed: int, runner: Ru
             "backward steps",
             {n: task(problems[-2], n_particles, "paris", backward_steps=n) for n in (1, 2, 4)},
         ),
-        {"longest": sum(problems[-1].exact ** 2), "benchmark": sum(benchmark.exact**2)},
+        {"longest": sum(problems[-1].exact[0] ** 2), "benchmark": sum(benchmark.exact[0] ** 2)},
     )
