@@ -137,6 +137,10 @@ def urn():
     return smcref.Pointwise(Model(switching=smcref.Polya([1, 2]), observation=Gaussian(0, sd=1)))
 
 
+def blind_network():
+    return smcref.Neural(np.zeros((1, 3, 0)), np.ones((1, 3)), np.ones((1, 1, 3)))
+
+
 def run_on(name, y, **options):
     return particle_filter(ZOO[name]().model, y, **options)
 
@@ -208,6 +212,7 @@ def run_on(name, y, **options):
         (lambda: smcref.models.eight_regimes(Markov(P)), "8 regimes, got 2"),
         (lambda: Model(observation=Gaussian(np.zeros(257), sd=1)), "1 to 256 components"),
         (lambda: scalar_model(switching=smcref.Polya(np.ones(4097))), "at most 4096 regimes"),
+        (lambda: Model(observation=Gaussian(blind_network(), sd=1)), "no state here for Neural"),
     ],
 )
 def test_mistakes(mistake, message):

@@ -179,6 +179,8 @@ class Neural(_Affine):
     def coefficients(self) -> list[Coefficient]:
         place, (count, n_units, width) = self.place, self.hidden_weights.shape
         size = self.output_weights.shape[1]
+        if place.given_size == 0:
+            raise ValueError(f"{place.role}: there is no state here for Neural to read")
         if count not in (1, place.n_regimes) or (width, size) != (place.given_size, place.size):
             raise ValueError(
                 f"{place.role}: Neural has {count} network(s) from {width} to {size} number(s), "
