@@ -42,7 +42,7 @@ from smcref.series import Series
 
 _GROUP_BYTES = 2**21  # series share a task until their slices would outgrow the cache
 _QUICK_WORK = 200_000  # particle-steps too few to be worth sharing between threads
-_BRIEF_WORK = 10_000_000  # and too few to keep Ctrl-C waiting
+_BRIEF_WORK = 2_500_000  # and too few to keep Ctrl-C waiting
 
 
 class ZeroWeightsWarning(UserWarning):
@@ -188,7 +188,8 @@ class Engine:
         model, size = self.model, self.n_particles
         lead = n_series, n_steps = series.rows.shape[:2]
         each = (n_slots + 2) * self.slice_bytes() + extra_bytes
-        work = n_series * n_steps * (size + self._n_pairs) * (1 + model.state_size) * cost
+        rows = 1 + model.state_size + model.memory_size
+        work = n_series * n_steps * (size + self._n_pairs) * rows * cost
         workers = min(self.workers, n_series)
         quick = work < (_BRIEF_WORK if workers == 1 else _QUICK_WORK)
         share = n_series if quick or workers == 1 else -(-n_series // (4 * workers))
