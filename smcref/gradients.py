@@ -30,7 +30,7 @@ from smcref.series import Series, as_series, as_states
 Gradient = dict[str, Floats]
 
 _REVERSE_BYTES = 2e9  # the longest history that mode="auto" keeps for one series
-_FORWARD_BLOCK = 128
+_FORWARD_BLOCK = 128  # whole groups of lanes, since a part may pad its block
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,17 @@ SMALL = RNG.choice([-1, 1], SIZE) * 10.0 ** RNG.uniform(-300, 1, SIZE)
 
 @cache
 def compiled(name):
+    """A function of each number, by its two-pass form if `name` is that of one."""
     function = getattr(elementary, name)
+    if name.startswith("apply_"):
+
+        @numba.njit(**OPTIONS)
+        def apply_to_copy(values):
+            out = values.copy()
+            function(out)
+            return out
+
+        return apply_to_copy
 
     @numba.njit(**OPTIONS)
     def apply(values):
@@ -36,7 +46,7 @@ def compiled(name):
         ("exp", np.exp, [RNG.uniform(-708, 709, SIZE), RNG.normal(size=SIZE), SMALL], 4),
         ("log", np.log, [2.0 ** RNG.uniform(-1074, 1023, SIZE), RNG.uniform(0.5, 2, SIZE)], 2),
         ("log", np.log, [1 + SMALL[abs(SMALL) < 1]], 2),
-        ("tanh", np.tanh, [RNG.uniform(-25, 25, SIZE), RNG.normal(size=SIZE), SMALL], 6),
+        ("apply_tanh", np.tanh, [RNG.uniform(-25, 25, SIZE), RNG.normal(size=SIZE), SMALL], 6),
         ("sigmoid", special.expit, [RNG.uniform(-700, 50, SIZE), RNG.normal(size=SIZE)], 6),
     ],
     ids=["exp", "log", "log_near_one", "tanh", "sigmoid"],
@@ -53,7 +63,7 @@ def test_error_in_ulps(name, exact, points, allowed):
     [
         ("exp", {0: 1, -750: 0, -1e300: 0, -np.inf: 0, 711: np.inf, np.inf: np.inf}),
         ("log", {1: 0, 0: -np.inf, np.inf: np.inf, -1: np.nan, -np.inf: np.nan}),
-        ("tanh", {0: 0, 30: 1, -1e300: -1, np.inf: 1, -np.inf: -1}),
+        ("apply_tanh", {0: 0, 30: 1, -1e300: -1, np.inf: 1, -np.inf: -1}),
         ("sigmoid", {0: 0.5, 800: 1, -800: 0, np.inf: 1, -np.inf: 0}),
     ],
 )
@@ -63,10 +73,7 @@ def test_special_values(name, pairs):
     assert_array_equal(compiled(name)(points), expected)
 
 
-@pytest.mark.parametrize("name", ["log", "tanh", "sigmoid"])
+@pytest.mark.parametrize("name", ["log", "sigmoid"])
 def test_two_passes_give_what_one_does(name):
-    function = getattr(elementary, f"apply_{name}")
     points = np.append(RNG.normal(0, 5, 2 * elementary.PASS + 3), [0, np.inf, -np.inf, np.nan])
-    expected = compiled(name)(points)
-    numba.njit(**OPTIONS)(lambda values: function(values))(points)
-    assert_allclose(points, expected, rtol=1e-15)
+    assert_allclose(compiled(f"apply_{name}")(points), compiled(name)(points), rtol=1e-15)

@@ -21,14 +21,7 @@ from smcref.kernels.lanes import WIDTH, pad
 from smcref.kernels.lineages import Front, add_weights, admit, clear, normalise, trace_back
 from smcref.kernels.loop import run_filter
 from smcref.kernels.noise import step_at
-from smcref.kernels.records import (
-    Data,
-    Job,
-    Slice,
-    Summaries,
-    slice_at,
-    slice_before,
-)
+from smcref.kernels.records import Data, Job, Slice, Summaries, slice_at, slice_before
 from smcref.kernels.views import columns_from
 
 # A weight far below the rounding of their sum. Such a particle is swept only for its offspring,
@@ -37,12 +30,7 @@ _NEGLIGIBLE = 1e-18
 
 
 @kernel
-def filter_and_sweep(
-    job: Job,
-    estimator: Estimator,
-    fronts: Front,
-    gradient: Floats,
-) -> None:
+def filter_and_sweep(job: Job, estimator: Estimator, fronts: Front, gradient: Floats) -> None:
     """Filter each series and, while its slices are in the cache, sweep back to fill `gradient`.
 
     `fronts` stacks three empty fronts: two for alternate steps, and one for lagged weights.
@@ -91,10 +79,9 @@ def filter_and_sweep(
                 parent_bar, block = take(block, n_carried)
                 gather(weight_bar, front.values, children)
                 gather(bar[N_TERMS:], front.values[1:], children)
+                n_real = min(front.n_members[0] - first, block.size)
                 for rows in (weight_bar, bar[N_TERMS:]):  # the padding has no cotangents
-                    fill(
-                        columns_from(rows, min(front.n_members[0] - first, block.size)), 0.0, WIDTH
-                    )
+                    fill(columns_from(rows, n_real), 0.0, WIDTH)
                 for round_ in range(n_rounds):
                     if work.stop[0]:
                         return

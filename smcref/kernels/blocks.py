@@ -126,29 +126,30 @@ def _add_four_columns(out: Floats, rows: Floats, x: Floats, regimes: Indices) ->
 
 
 @inline
+def _add_column(out: Floats, by_regime: Floats, x: Floats, block: Block) -> None:
+    """out[n] += by_regime[k_n] x[n]."""
+    if by_regime.size > 1:
+        for n in range(block.size):
+            out[n] += by_regime[block.regimes[n]] * x[n]
+    elif by_regime[0] != 0.0:
+        shared = by_regime[0]
+        for n in range(block.size):
+            out[n] += shared * x[n]
+    loops_are_independent()
+
+
+@inline
 def add_product(out: Floats, matrices: Floats, x: Floats, block: Block) -> None:
     """out[:, n] += matrices[k_n] @ x[:, n]."""
     count, rows, columns = matrices.shape
-    regimes, rows_done, columns_done = block.regimes, 0, 0
-    if count == 1:
-        rows_done = rows // 4 * 4
-        for i in range(0, rows_done, 4):
-            _add_four_rows(out[i:], matrices[0, i:], x, block.size)
-    else:
-        columns_done = columns // 4 * 4
+    rows_done, columns_done = (rows // 4 * 4, 0) if count == 1 else (0, columns // 4 * 4)
+    for i in range(0, rows_done, 4):
+        _add_four_rows(out[i:], matrices[0, i:], x, block.size)
     for i in range(rows_done, rows):
         for j in range(0, columns_done, 4):
-            _add_four_columns(out[i], matrices[:, i, j:], x[j:], regimes[: block.size])
+            _add_four_columns(out[i], matrices[:, i, j:], x[j:], block.regimes[: block.size])
         for j in range(columns_done, columns):
-            by_regime = matrices[:, i, j]
-            if count > 1:
-                for n in range(block.size):
-                    out[i, n] += by_regime[regimes[n]] * x[j, n]
-            elif by_regime[0] != 0.0:
-                shared = by_regime[0]
-                for n in range(block.size):
-                    out[i, n] += shared * x[j, n]
-    loops_are_independent()
+            _add_column(out[i], matrices[:, i, j], x[j], block)
 
 
 @inline

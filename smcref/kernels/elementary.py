@@ -114,12 +114,6 @@ def _finish_tanh(power: float, r: float) -> float:
 
 
 @inline
-def tanh(x: float) -> float:
-    power, r = _reduce_tanh(x)
-    return _finish_tanh(power, r)
-
-
-@inline
 def _reduce_sigmoid(x: float) -> tuple[float, float]:
     return reduce_exp(at_most(-x, 710.0))
 

@@ -41,7 +41,7 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
 
 @inline
 def groups(size: int) -> Iterable[Any]:
-    """Where each whole group of WIDTH begins. Unsigned, to spare a test for negative indices."""
+    """Where each whole group of WIDTH begins, for size >= 0. Unsigned indices are quicker."""
     return range(np.uint64(0), np.uint64(size & -WIDTH), np.uint64(WIDTH))
 
 

@@ -20,7 +20,7 @@ from smcref.kernels.views import retyped
 
 RUN = 256  # draws that come from one seeding of the generators
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_LANES = np.arange(WIDTH, dtype=np.uint64)
+_OFFSETS = np.arange(WIDTH, dtype=np.uint64)
 _LAYERS = 2048
 _TAIL = 4.216370409511898  # where the lowest layer's tail begins, for that many layers
 
@@ -59,7 +59,7 @@ def split(key: np.uint64, index: int) -> np.uint64:
 @inline
 def _split_lanes(key: np.uint64, first: int) -> Lanes:
     """WIDTH consecutive keys."""
-    return _mix(load(_LANES, (0,)) * _GOLDEN + (key + _GOLDEN * np.uint64(first + 1)))
+    return _mix(load(_OFFSETS, (0,)) * _GOLDEN + (key + _GOLDEN * np.uint64(first + 1)))
 
 
 @inline
@@ -158,7 +158,7 @@ def _as_normal(word: np.uint64) -> float:
 
 @helper
 def fill_normals(out: Floats, key: np.uint64, first: int) -> None:
-    """`_as_normal` of each draw. All but one in 430 fall in their layer's core, and go in lanes."""
+    """`_as_normal` of each draw. All but one in 440 fall in their layer's core, and go in lanes."""
     never_inline()
     words = retyped(out, out.shape, np.uint64)
     fill_words(words, key, first)

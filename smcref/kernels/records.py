@@ -34,7 +34,7 @@ class Options(NamedTuple):
     uniform_share: float  # propose regimes from (1 - share) Q + share / K
     equal_allocation: bool
     pair_rule: int  # how to choose ancestors and regimes together, if at all
-    block_size: int  # a multiple of 32, at most BLOCK_SIZE; results do not depend on it
+    block_size: int  # a multiple of 32 below BLOCK_SIZE; results do not depend on it
 
 
 class RegimeTable(NamedTuple):

@@ -1,6 +1,8 @@
 """Selection: each new particle's ancestor a and regime k, and the log-weight that corrects for
 how they were chosen, log(W_a Q(k | r_a)) - log(N p(a) q(k | r_a))."""
 
+from typing import Any
+
 import numpy as np
 
 from smcref.arrays import Floats
@@ -77,12 +79,12 @@ def allocate_equally(n_regimes: int, step: Step, new: Slice, work: Workspace) ->
 
 
 @inline
-def _settle(cdf: Floats, step: Step, index: int, leading_bits: int, guess: int) -> int:
-    """The regime, where a bucket has several."""
-    k, point = guess - UNSETTLED, finish_uniform(step, REGIME_STREAM, index, leading_bits)
-    while cdf[k] <= point:
+def _settle(table: RegimeTable, step: Step, first: int, block: Block, bits: Any, n: Any) -> None:
+    """Particle n's bucket has several regimes, so finish its uniform and search them."""
+    k, point = block.regimes[n] - UNSETTLED, finish_uniform(step, REGIME_STREAM, first + n, bits[n])
+    while table.cdf[block.previous[n], k] <= point:
         k += 1
-    return k
+    block.regimes[n] = k
 
 
 @helper
@@ -90,20 +92,20 @@ def _invert_table(table: RegimeTable, step: Step, first: int, block: Block) -> N
     never_inline()
     bits = retyped(block.scratch, (block.size,), np.uint16)
     draw_leading_bits(step, REGIME_STREAM, first, bits)
-    guide, regimes, previous = reshaped(table.guide, (table.guide.size,)), *block[1:3]
+    guide, regimes = reshaped(table.guide, (table.guide.size,)), block.regimes
     for n in range(block.size):
-        regimes[n] = previous[n] * BUCKETS + bits[n] // (2**16 // BUCKETS)
+        regimes[n] = block.previous[n] * BUCKETS + bits[n] // (2**16 // BUCKETS)
     for n in groups(block.size):
         guesses = pick(guide, regimes, n)
         store(regimes, (n,), guesses)
         unsettled = guesses >= UNSETTLED
         while unsettled:
-            m, unsettled = np.int64(n) + lowest_bit(unsettled), unsettled & (unsettled - 1)
-            regimes[m] = _settle(table.cdf[previous[m]], step, first + m, bits[m], regimes[m])
+            _settle(table, step, first, block, bits, np.int64(n) + lowest_bit(unsettled))
+            unsettled &= unsettled - 1
     for m in leftovers(block.size):
         regimes[m] = guide[regimes[m]]
         if regimes[m] >= UNSETTLED:
-            regimes[m] = _settle(table.cdf[previous[m]], step, first + int(m), bits[m], regimes[m])
+            _settle(table, step, first, block, bits, np.int64(m))
 
 
 @inline

@@ -8,9 +8,8 @@ from numba.core import cgutils
 from numba.np.arrayobj import make_array
 
 from smcref.kernels.compiling import intrinsic
+from smcref.kernels.lanes import WIDTH
 from smcref.kernels.loop_hints import LEAN, Distinct, hint, innermost_loops
-
-_LANES = 8
 
 
 @intrinsic
@@ -62,10 +61,10 @@ def running_maximum(typing_context: Any, values: Any, out: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         source, array = (make_array(values)(context, builder, arg) for arg in args)
-        kind = ir.VectorType(ir.IntType(32), _LANES)
+        kind = ir.VectorType(ir.IntType(32), WIDTH)
         reads, writes = (builder.bitcast(a.data, kind.as_pointer()) for a in (source, array))
         zero = kind(None)
-        count = builder.udiv(array.nitems, array.nitems.type(_LANES))
+        count = builder.udiv(array.nitems, array.nitems.type(WIDTH))
 
         def larger(left: Any, right: Any) -> Any:
             return builder.select(builder.icmp_unsigned(">", left, right), left, right)
@@ -77,12 +76,12 @@ def running_maximum(typing_context: Any, values: Any, out: Any) -> Any:
         with cgutils.for_range(builder, count) as loop:
             local = builder.load(builder.gep(reads, [loop.index]), align=1)
             for width in (1, 2, 4):  # the upper half of each group takes the lower half's maximum
-                lanes = [i // width * width - 1 if i & width else i for i in range(_LANES)]
+                lanes = [i // width * width - 1 if i & width else i for i in range(WIDTH)]
                 local = larger(local, pick(local, lanes))
             before = builder.load(carry)
             builder.store(larger(local, before), builder.gep(writes, [loop.index]), align=1)
-            builder.store(larger(pick(local, [_LANES - 1] * _LANES), before), carry)
-        return builder.mul(count, count.type(_LANES))
+            builder.store(larger(pick(local, [WIDTH - 1] * WIDTH), before), carry)
+        return builder.mul(count, count.type(WIDTH))
 
     return types.intp(types.uint32[::1], types.uint32[::1]), generate
 

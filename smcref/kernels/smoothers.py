@@ -9,14 +9,7 @@ from smcref.kernels.edges import Backward, count_rounds, join, open_edges
 from smcref.kernels.lineages import Front, normalise, trace_back
 from smcref.kernels.noise import step_at
 from smcref.kernels.random import fill_uniforms, split
-from smcref.kernels.records import (
-    Job,
-    Slice,
-    Summaries,
-    Workspace,
-    slice_at,
-    slice_before,
-)
+from smcref.kernels.records import Job, Slice, Summaries, Workspace, slice_at, slice_before
 from smcref.kernels.resampling import build_guide, look_up
 from smcref.kernels.views import reshaped
 from smcref.kernels.weights import moments, regime_shares
@@ -31,11 +24,7 @@ def _summarise(
 
 
 @kernel
-def smooth_by_lag(
-    job: Job,
-    lag: int,
-    front: Front,
-) -> None:
+def smooth_by_lag(job: Job, lag: int, front: Front) -> None:
     """Replace the summaries in `out` of each step whose descendants `lag` steps on are known."""
     data, slices, out, work = job.data, job.slices, job.out, job.work
     n_steps = data.rows.shape[1]
@@ -51,12 +40,7 @@ def smooth_by_lag(
 
 
 @kernel
-def sample_backwards(
-    job: Job,
-    backward: Backward,
-    labels: Indices,
-    paths: Indices,
-) -> None:
+def sample_backwards(job: Job, backward: Backward, labels: Indices, paths: Indices) -> None:
     """Draw `paths`, (S, T, N) indices of particles, and put their summaries in `out`."""
     parts, options, _, data, start, slices, out, work = job
     last, n_paths, counts = data.steps[1] - 1, paths.shape[2], work.weights

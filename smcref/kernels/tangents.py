@@ -19,14 +19,7 @@ from smcref.kernels.edges import Edges, count_rounds, join, open_edges
 from smcref.kernels.interface import take
 from smcref.kernels.lineages import Front, normalise, trace_back
 from smcref.kernels.noise import step_at
-from smcref.kernels.records import (
-    Job,
-    Slice,
-    Slices,
-    Summaries,
-    slice_at,
-    slice_before,
-)
+from smcref.kernels.records import Job, Slice, Slices, Summaries, slice_at, slice_before
 from smcref.kernels.views import reshaped
 
 
@@ -40,12 +33,7 @@ class ForwardSpace(NamedTuple):
 
 
 @kernel
-def carry_tangents(
-    job: Job,
-    estimator: Estimator,
-    space: ForwardSpace,
-    gradient: Floats,
-) -> None:
+def carry_tangents(job: Job, estimator: Estimator, space: ForwardSpace, gradient: Floats) -> None:
     """Follow the filter through the steps that it has just taken, adding to `gradient`, (S, P)."""
     parts, options, _, data, start, slices, out, work = job
     backward, n_carried = estimator.backward, estimator.n_states + estimator.n_memory

@@ -129,7 +129,7 @@ def fit(
     restarts : int
         How many starts to make from the data. With 0, only the model's own values are refined.
     max_epochs : int
-        The most passes over the data by gradient steps.
+        The most passes over the data by gradient steps, after a short trial of each start.
     learning_rate : float, optional
         Adam's first step, in units that the data set: 0.01 with known states, and otherwise 0.05.
     n_particles : int, optional

@@ -20,7 +20,7 @@ from smcref.parts.links import MATRIX, OFFSET, Feature, itself, linear, root, ro
 # The standard deviations or the Cholesky factor L, its inverse, and the log-density at the mean.
 SCALE, INVERSE, PEAK = range(3)
 Pairs = tuple[Floats, tuple[Lanes, Lanes]]
-MAX_REGIMES = BLOCK_SIZE // 2  # for which two tables fit in a row of scratch
+MAX_REGIMES = BLOCK_SIZE // 2  # beyond it, pairs outgrow a row of scratch, and these do not apply
 
 
 @inline
