@@ -3,9 +3,11 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import contextmanager
+from threading import Lock
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,9 @@ from numpy.typing import NDArray
 from smcref.arrays import as_count
 
 Item = TypeVar("Item")
+
+_BLAS_LOCK = Lock()
+_blas_limits: list[Any] = []
 
 
 def as_key(seed: int | None, purpose: str) -> np.uint64:
@@ -34,6 +39,24 @@ def as_workers(workers: int | None) -> int:
     if workers is not None:
         return as_count("workers", workers)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """BLAS threads spin while they wait, so on a busy machine small products take far longer.
+
+    The setting belongs to the process: the first caller changes it, and the last restores it.
+    """
+    from threadpoolctl import threadpool_limits
+
+    with _BLAS_LOCK:
+        _blas_limits.append(None if _blas_limits else threadpool_limits(1, "blas"))
+    try:
+        yield
+    finally:
+        with _BLAS_LOCK:
+            if limits := _blas_limits.pop():
+                limits.restore_original_limits()
 
 
 def check_memory(n_bytes: float, request: str) -> None:

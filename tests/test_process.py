@@ -8,8 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import smcref
+from smcref.resources import one_blas_thread
 
 PACKAGE = Path(smcref.__file__).parent
 
@@ -40,6 +42,7 @@ LONG_RUN = """
 import sys, threading, time
 import numpy as np
 import smcref
+from smcref.resources import one_blas_thread
 
 def announce():
     while threading.active_count() < 3:  # until a worker has started
@@ -115,3 +118,17 @@ print(round(draws(np.uint64(1), 0, 100_000)[1].std(), 1))
     assert (
         subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent).strip() == b"1.0"
     )
+
+
+def test_overlapping_fits_hold_blas_to_one_thread_and_then_restore_it():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    first, second = one_blas_thread(), one_blas_thread()
+    with threadpool_limits(2, "blas"):
+        before = counts()
+        first.__enter__(), second.__enter__()
+        first.__exit__(None, None, None)
+        assert counts() <= {1}
+        second.__exit__(None, None, None)
+        assert counts() == before

@@ -20,7 +20,7 @@ from smcref.model import Model
 from smcref.parameters import FlatView, free_names
 from smcref.parts.neural import Neural
 from smcref.parts.neural_switching import GatedSwitching
-from smcref.resources import as_key, as_workers
+from smcref.resources import as_key, as_workers, one_blas_thread
 
 _HELD_OUT = 0.1
 
@@ -167,6 +167,7 @@ def fit(
 
     hidden = None if progress is None else not progress
     with (
+        one_blas_thread(),
         tqdm(desc="start", unit=" rounds", leave=False, disable=hidden) as bar,
         warnings.catch_warnings(action="ignore", category=ZeroWeightsWarning),
     ):
