@@ -162,7 +162,7 @@ class Engine:
     def filter(self, job: Job) -> None:
         """`run_filter`. Numba checks the types of an engine's first job; the rest have the same."""
         self._entry(job)
-        if len(compiled := vars(run_filter)["overloads"]) == 1:
+        if self._entry is run_filter and len(compiled := vars(run_filter)["overloads"]) == 1:
             self._entry = next(iter(compiled.values())).entry_point
 
     def run(
