@@ -15,6 +15,8 @@ smcref.particle_filter(model, y)
 """
 LONG_RUN = f"""{FIRST_RESULT}
 y = smcref.simulate(model, 10_000).y
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
 print(flush=True)
 smcref.particle_filter(model, y, 1_000_000)
 """
