@@ -192,9 +192,7 @@ class Engine:
         work = n_series * n_steps * (size + self._n_pairs) * rows * cost
         workers = min(self.workers, n_series)
         quick = work < (_BRIEF_WORK if workers == 1 else _QUICK_WORK)
-        # Spare tasks even out the threads' loads, but brief work would not repay them.
-        n_tasks = 1 if quick or workers == 1 else workers * (1 if work < _BRIEF_WORK else 4)
-        share = -(-n_series // n_tasks)
+        share = n_series if quick or workers == 1 else -(-n_series // (4 * workers))
         n_held = 1 if in_turn else max(1, min(share, int(_GROUP_BYTES / each)))
         group_size = share if in_turn else n_held
         summaries = 8.0 * n_series * n_steps * (2 * model.state_size + model.n_regimes + 3)

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from smcref.arrays import Floats, Integers, as_floats, check_choice
 from smcref.kernels.blocks import total
 from smcref.kernels.compiling import kernel
-from smcref.kernels.random import fill_uniforms
+from smcref.kernels.random import fill_uniforms, split
 from smcref.kernels.resampling import SCHEMES, SYSTEMATIC, ResamplingSpace, draw_ancestors
 from smcref.kernels.views import retyped
 from smcref.kernels.weights import exponentiate, maximum
@@ -57,7 +57,8 @@ def resample(
             raise ValueError(f"uniforms must have shape ({needed},), got {points.shape}")
         if points.min() < 0 or points.max() >= 1:
             raise ValueError("uniforms must lie in [0, 1)")
-    key = as_key(seed, "resample")
+    # The kernel hashes its key, so a plain seed need not wait for `as_key` to.
+    key = seed if type(seed) is int and 0 <= seed < 2**63 else int(as_key(seed, "resample")) >> 1
     ancestors, index = np.empty(size, np.int32), SCHEMES.index(scheme)
     if not _resample(index, values, zero < 0, points, key, np.empty(2 * size), ancestors):
         if values.min() < zero:
@@ -72,7 +73,7 @@ def _resample(
     values: Floats,
     are_logs: bool,
     uniforms: Floats,
-    key: np.uint64,
+    key: int,
     scratch: Floats,
     out: Integers,
 ) -> bool:
@@ -89,7 +90,7 @@ def _resample(
             values[n] /= largest
     if not uniforms.size:
         uniforms = scratch[: 1 if scheme == SYSTEMATIC else size]
-        fill_uniforms(uniforms, key, 0)
+        fill_uniforms(uniforms, split(np.uint64(key), 0), 0)
     space = ResamplingSpace(values, retyped(scratch[size:], (size + 1,), np.uint32))
     draw_ancestors(
         scheme, values, total(values, size), uniforms, space, retyped(out, (size,), np.uint32)
