@@ -18,7 +18,11 @@ def test_the_file_is_up_to_date():
         for field in ("about", "kind", "feature", "n_particles"):
             assert getattr(case, field) == getattr(design, field)
         assert (len(case.y), "gradient" in case.expected) == (design.n_steps, design.gradient)
-        np.testing.assert_equal(case.params, {k: np.array(v) for k, v in design.params.items()})
+        assert case.params.keys() == design.params.keys()
+        for key, values in design.params.items():
+            # One design goes through NumPy's exp and log, whose last bits vary with the processor.
+            values = np.array(values, float)
+            np.testing.assert_allclose(case.params[key], values, rtol=2e-15, strict=True)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if CASES[name].kind != "impossible"])
