@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from inspect import currentframe
 from traceback import walk_stack
 from typing import Any
@@ -17,7 +18,6 @@ from numpy.typing import NDArray
 from smcref.arrays import Floats, as_count
 from smcref.binding import Binding
 from smcref.kernels.interface import BLOCK_SIZE
-from smcref.kernels.lanes import WIDTH
 from smcref.kernels.loop import run_filter
 from smcref.kernels.records import (
     NO_PAIRS,
@@ -154,7 +154,6 @@ class Engine:
             ),
             np.empty(BLOCK_SIZE, np.uint32),
             self.binding.scratch(),
-            np.empty((self.model.n_regimes, WIDTH)),
             np.zeros(3, np.int64),
             stop,
         )
@@ -162,8 +161,8 @@ class Engine:
     def filter(self, job: Job) -> None:
         """`run_filter`. Numba checks the types of an engine's first job; the rest have the same."""
         self._entry(job)
-        if self._entry is run_filter and len(compiled := vars(run_filter)["overloads"]) == 1:
-            self._entry = next(iter(compiled.values())).entry_point
+        if self._entry is run_filter and len(vars(run_filter)["overloads"]) == 1:
+            self._entry = _unchecked_filter()
 
     def run(
         self,
@@ -310,6 +309,13 @@ class Group:
                 else ""
             )
             raise ModelError(f"{ROLES[role]} failed at {where}: {error}{hint}") from None
+
+
+@cache
+def _unchecked_filter() -> Any:
+    """The one compiled form of `run_filter`. Finding it hashes its types, which is slow."""
+    (compiled,) = vars(run_filter)["overloads"].values()
+    return compiled.entry_point
 
 
 def _first_frame_outside() -> int:

@@ -1,4 +1,4 @@
-"""What only a separate process shows: the disk cache, a read-only install, and Ctrl-C."""
+"""What only a separate process shows: the cache, a read-only install, Ctrl-C and another CPU."""
 
 import os
 import shutil
@@ -118,6 +118,23 @@ print(round(draws(np.uint64(1), 0, 100_000)[1].std(), 1))
     assert (
         subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent).strip() == b"1.0"
     )
+
+
+def test_a_processor_without_vector_extensions_gives_the_same_run():
+    code = """
+import smcref
+switching = smcref.GatedSwitching(8)
+run = smcref.particle_filter(smcref.models.eight_regimes(switching), [0.1, 2.2, -1.4], 203)
+print(run.log_likelihood, *run.mean[-1], *run.regime_probs[-1])
+"""
+    generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    command = [sys.executable, "-c", code]
+    here, plain = (
+        subprocess.check_output(command, cwd=PACKAGE.parent, env=os.environ | variables).split()
+        for variables in ({}, generic)
+    )
+    assert len(here) == 10
+    assert list(map(float, plain)) == pytest.approx(list(map(float, here)), rel=1e-10)
 
 
 def test_overlapping_fits_hold_blas_to_one_thread_and_then_restore_it():

@@ -46,3 +46,36 @@ def test_reverse_mode_sums_what_forward_mode_keeps_apart(n_regimes):
     forward, reverse = (smcref.score(model, y, 21, mode=mode) for mode in ("forward", "reverse"))
     for name, values in forward.gradient.items():
         np.testing.assert_allclose(reverse.gradient[name], values, atol=1e-11, err_msg=name)
+
+
+@pytest.mark.parametrize("n_particles", [5, 43, 1203])
+@pytest.mark.parametrize("n_regimes", [2, 4, 5, 8, 9, 256, 257])
+def test_look_ups_and_sums_by_regime_on_either_side_of_each_threshold(n_regimes, n_particles):
+    rng = np.random.default_rng(n_regimes)
+    slopes, offsets, sds = rng.uniform(0.5, 1, (3, n_regimes))
+    model = smcref.Model(
+        switching=smcref.Markov(np.full((n_regimes, n_regimes), 1 / n_regimes)),
+        initial=smcref.Gaussian(0.0, sd=1.0),
+        dynamics=smcref.Gaussian(smcref.Linear(0.5), sd=1.0),
+        observation=smcref.Gaussian(smcref.Linear(slopes, offsets), sd=sds),
+    )
+    run = smcref.particle_filter(model, [0.3], n_particles, proposal="bootstrap", history=True)
+    x, k = run.history.states[0, :, 0], run.history.regimes[0]
+    weights = stats.norm.pdf(0.3, slopes[k] * x + offsets[k], sds[k])
+    expected = np.bincount(k, weights, n_regimes) / weights.sum()
+    np.testing.assert_allclose(run.regime_probs[0], expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("head", ["softmax", "abs"])
+@pytest.mark.parametrize("n_regimes", [3, 9])
+def test_siblings_share_one_pass_back_through_the_switching_network(n_regimes, head):
+    model = smcref.Model(
+        switching=smcref.GatedSwitching(n_regimes, 4, head=head),
+        observation=smcref.Gaussian(np.arange(n_regimes, dtype=float), sd=0.6),
+    )
+    y, options = smcref.simulate(model, 6).y, {"proposal": "uniform"}
+    forward, reverse = (
+        smcref.score(model, y, 150, mode=mode, **options) for mode in ("forward", "reverse")
+    )
+    for name, values in forward.gradient.items():
+        np.testing.assert_allclose(reverse.gradient[name], values, atol=1e-10, err_msg=name)

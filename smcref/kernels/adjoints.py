@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from smcref.arrays import Floats, Indices
-from smcref.kernels.blocks import fill, gather, total
+from smcref.arrays import Floats
+from smcref.kernels.blocks import fill, total
 from smcref.kernels.compiling import helper, inline, kernel
 from smcref.kernels.derivatives import (
     CORRECTION,
@@ -19,6 +19,7 @@ from smcref.kernels.edges import count_rounds, join, open_edges
 from smcref.kernels.interface import take
 from smcref.kernels.lanes import WIDTH, pad
 from smcref.kernels.lineages import Front, add_weights, admit, clear, normalise, trace_back
+from smcref.kernels.look_ups import gather, scatter_add
 from smcref.kernels.loop import run_filter
 from smcref.kernels.noise import step_at
 from smcref.kernels.records import Data, Job, Slice, Summaries, slice_at, slice_before
@@ -113,20 +114,13 @@ def filter_and_sweep(job: Job, estimator: Estimator, fronts: Front, gradient: Fl
                         kept = carried_share(estimator, options, resampled, old, log_total, parent)
                         weight = kept * weight_bar[0, n] * edges.shares[0, n]
                         parents.values[0, parent] += weight
-                    _scatter_add(parents.values[1:], parent_bar, edges.parents)
+                    scatter_add(parents.values[1:], parent_bar, edges.parents)
             clear(front)
 
 
 @inline
 def _front(fronts: Front, i: int) -> Front:
     return Front(fronts.values[i], fronts.members[i], fronts.is_member[i], fronts.n_members[i])
-
-
-@inline
-def _scatter_add(out: Floats, values: Floats, indices: Indices) -> None:
-    for n, index in enumerate(indices):
-        for row in range(len(values)):
-            out[row, index] += values[row, n]
 
 
 @inline

@@ -3,16 +3,29 @@
 A table shared by all regimes takes a vectorised loop; one with a matrix a regime takes a gather.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from smcref.arrays import Floats, Indices
 from smcref.kernels.compiling import helper, inline, reduction
 from smcref.kernels.interface import Block, Table
-from smcref.kernels.lanes import add_up, groups, leftovers, load, pick, repeated, store
-from smcref.kernels.simd import loops_are_independent, loops_are_long
+from smcref.kernels.lanes import (
+    HAS_AVX512,
+    WIDTH,
+    add_up,
+    add_where,
+    groups,
+    leftovers,
+    load,
+    repeated,
+    store,
+)
+from smcref.kernels.look_ups import gather_vector
+from smcref.kernels.simd import loops_are_independent, loops_are_long, never_inline
+from smcref.kernels.views import on_stack, reshaped
+
+# The numbers of regimes whose sums fit in registers, and on the stack.
+_FEW, _MANY = 8 if HAS_AVX512 else 4, 256
+_FEW_SUMS, _MANY_SUMS = _FEW * WIDTH, _MANY * WIDTH
 
 
 @inline
@@ -34,22 +47,6 @@ def broadcast(out: Floats, vector: Floats, size: int) -> None:
     """out[:, n] = vector."""
     for i in range(out.shape[0]):
         fill(out[i : i + 1], vector[i], size)
-
-
-@inline
-def gather_vector(out: NDArray[Any], source: NDArray[Any], indices: Indices) -> None:
-    """out[n] = source[indices[n]]."""
-    for n in groups(indices.size):
-        store(out, (n,), pick(source, indices, n))
-    for n in leftovers(indices.size):
-        out[n] = source[indices[n]]
-
-
-@inline
-def gather(out: Floats, source: Floats, indices: Indices) -> None:
-    """out[:, n] = source[:, indices[n]]."""
-    for i in range(out.shape[0]):
-        gather_vector(out[i], source[i], indices)
 
 
 @inline
@@ -81,6 +78,33 @@ def total(values: Floats, size: int) -> float:
         result += values[n]
     loops_are_long()
     return result
+
+
+@helper
+def add_by_regime(totals: Floats, values: Floats, regimes: Indices) -> None:
+    """totals[k_n] += values[n]. Neighbours add to separate sums, so none waits on another."""
+    never_inline()
+    in_lanes = values.size >= WIDTH * len(totals) // 2 and len(totals) <= _MANY
+    if in_lanes and len(totals) <= _FEW:
+        sums = reshaped(on_stack(_FEW_SUMS), (_FEW, WIDTH))
+        fill(sums, 0.0, WIDTH)
+        for n in groups(values.size):
+            some, labels = load(values, (n,)), load(regimes, (n,))
+            for k in range(_FEW):
+                store(sums, (k, 0), add_where(load(sums, (k, 0)), some, labels, k))
+        for k in range(_FEW):
+            if k < len(totals):
+                totals[k] += add_up(load(sums, (k, 0)))
+    elif in_lanes:
+        sums = reshaped(on_stack(_MANY_SUMS), (len(totals), WIDTH))
+        fill(sums, 0.0, WIDTH)
+        for n in groups(values.size):
+            for i in range(WIDTH):
+                sums[regimes[n + np.uint64(i)], i] += values[n + np.uint64(i)]
+        for k in range(len(totals)):
+            totals[k] += add_up(load(sums, (k, 0)))
+    for n in range(np.uint64(values.size & -WIDTH if in_lanes else 0), np.uint64(values.size)):
+        totals[regimes[n]] += values[n]
 
 
 @inline
@@ -166,14 +190,8 @@ def accumulate(gradient: Floats, table: Table, position: int, bar: Floats, block
     elif count == 1:
         gradient[0, slot] += total(bar, block.size)
     else:
-        # Lineages keep to few regimes, so neighbours mostly add to the same entry.
-        regime, run = block.regimes[0], 0.0
-        for n in range(block.size):
-            if block.regimes[n] != regime:
-                gradient[0, np.uint64(slot + per_regime * regime)] += run
-                regime, run = block.regimes[n], 0.0
-            run += bar[n]
-        gradient[0, np.uint64(slot + per_regime * regime)] += run
+        entries = gradient[0, slot : slot + count * per_regime : per_regime]
+        add_by_regime(entries, bar[: block.size], block.regimes)
 
 
 @inline

@@ -15,10 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from smcref.arrays import Floats
-from smcref.kernels.blocks import broadcast, fill, gather
+from smcref.kernels.blocks import broadcast, fill
 from smcref.kernels.compiling import inline
 from smcref.kernels.edges import Backward, Edges
 from smcref.kernels.interface import Adjoints, Block, Record, call, call_vjp, given, take
+from smcref.kernels.look_ups import gather
 from smcref.kernels.loop import mover, n_observed, with_parents
 from smcref.kernels.records import (
     DYNAMICS,
@@ -138,7 +139,10 @@ def pull_back_step(
             _pull_back_proposal(law, options.uniform_share, parents, bar)
         if _any(bar[LOG_Q : LOG_Q + 1], size):
             adjoints = Adjoints(unused, parent_r_bar[: len(old.memory)], gradient)
-            call_vjp(law.log_probability_vjp, (law, parents, unused, bar[:1], adjoints))
+            families, parents = take(parents, 1 if estimator.n_memory and len(gradient) == 1 else 0)
+            for n in range(size if len(families) else 0):
+                families[0, n] = edges.parents[n]
+            call_vjp(law.log_probability_vjp, (law, parents, families, bar[:1], adjoints))
 
 
 @inline

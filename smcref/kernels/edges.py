@@ -14,10 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from smcref.arrays import Floats, Indices
-from smcref.kernels.blocks import fill, gather, gather_vector
+from smcref.kernels.blocks import fill
 from smcref.kernels.compiling import helper, inline
 from smcref.kernels.elementary import exp_of_negative
 from smcref.kernels.interface import Block, call, given, take
+from smcref.kernels.look_ups import gather, gather_vector
 from smcref.kernels.random import split, uniform
 from smcref.kernels.records import DYNAMICS, Parts, Slice, Step, Workspace
 from smcref.kernels.resampling import build_guide, look_up

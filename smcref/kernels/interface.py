@@ -66,7 +66,9 @@ _ARGUMENTS = {
     "log_density": _FORWARD,  # a law: out[0] += log p(argument | given)
     "log_density_vjp": _BACKWARD,
     "probabilities": _FORWARD,  # switching: out[j] = Q(j | r_t-1); no argument
-    "log_probability_vjp": _BACKWARD,  # of log Q(k_t | r_t-1) alone
+    # Of log Q(k_t | r_t-1) alone. The argument is empty, or a row that labels each particle's
+    # parent; then any one of some siblings may take the memory's cotangent for them all.
+    "log_probability_vjp": _BACKWARD,
     "update": _FORWARD,  # switching: out = R(k_t, r_t-1); no argument
     "update_vjp": _BACKWARD,
 }

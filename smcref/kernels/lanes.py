@@ -14,6 +14,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import make_array
 
@@ -21,7 +22,8 @@ from smcref.arrays import Indices
 from smcref.kernels.compiling import inline, intrinsic
 
 WIDTH = 8
-_INT = ir.IntType(32)
+HAS_AVX512 = "+avx512vl" in cpu_target.target_context.codegen().magic_tuple()[2]
+INT = ir.IntType(32)
 
 Lanes = Any
 
@@ -62,16 +64,16 @@ def pad(members: Indices, count: int) -> int:
     return (count + WIDTH - 1) & -WIDTH
 
 
-def _shuffle(builder: Any, left: Any, right: Any, lanes: Any) -> Any:
-    return builder.shuffle_vector(left, right, ir.VectorType(_INT, len(lanes))(list(lanes)))
+def shuffle(builder: Any, left: Any, right: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(left, right, ir.VectorType(INT, len(lanes))(list(lanes)))
 
 
-def _repeat(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(number.type, WIDTH)(None), number, _INT(0))
-    return _shuffle(builder, first, first, [0] * WIDTH)
+def repeat(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(number.type, WIDTH)(None), number, INT(0))
+    return shuffle(builder, first, first, [0] * WIDTH)
 
 
-def _address(context: Any, builder: Any, kind: Any, value: Any, index: list[Any]) -> Any:
+def address(context: Any, builder: Any, kind: Any, value: Any, index: list[Any]) -> Any:
     array, check = make_array(kind)(context, builder, value), context.enable_boundscheck
     return cgutils.get_item_pointer(context, builder, kind, array, index, boundscheck=check)
 
@@ -82,8 +84,8 @@ def _group(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     values = zip(cgutils.unpack_tuple(builder, args[1]), index_kinds, strict=True)
     *outer, inner = [context.cast(builder, value, source, types.intp) for value, source in values]
     last = builder.add(inner, inner.type(WIDTH - 1))
-    _address(context, builder, kind, args[0], [*outer, last])  # only to check bounds
-    first = _address(context, builder, kind, args[0], [*outer, inner])
+    address(context, builder, kind, args[0], [*outer, last])  # only to check bounds
+    first = address(context, builder, kind, args[0], [*outer, inner])
     return builder.bitcast(first, context.get_value_type(LanesType(kind.dtype)).as_pointer())
 
 
@@ -100,7 +102,7 @@ def load(typing_context: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def repeated(typing_context: Any, number: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _repeat(builder, args[0])
+        return repeat(builder, args[0])
 
     return LanesType(number)(number), generate
 
@@ -118,55 +120,10 @@ def store(typing_context: Any, array: Any, index: Any, lanes: Any) -> Any:
     return types.none(array, index, lanes), generate
 
 
-@intrinsic
-def pick(typing_context: Any, values: Any, indices: Any, first: Any) -> Any:
-    """``values[indices[first : first + WIDTH]]``, for contiguous uint32 indices."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes, word = context.get_value_type(signature.return_type)(None), ir.IntType(64)
-        for i in range(0, WIDTH, 2):  # loads are the bottleneck, so two indices come in one
-            place = _address(context, builder, indices, args[1], [builder.add(args[2], word(i))])
-            both = builder.load(builder.bitcast(place, word.as_pointer()), align=1)
-            halves = builder.and_(both, word(2**32 - 1)), builder.lshr(both, word(32))
-            for j, position in enumerate(halves):
-                value = builder.load(_address(context, builder, values, args[0], [position]))
-                lanes = builder.insert_element(lanes, value, _INT(i + j))
-        return lanes
-
-    signature = LanesType(values.dtype)(values, indices, types.intp)
-    return (signature, generate) if (indices.dtype, indices.layout) == (types.uint32, "C") else None
-
-
-@intrinsic
-def pick_pairs(typing_context: Any, pairs: Any, indices: Any, first: Any, mask: Any) -> Any:
-    """Two picks for the price of one, at each j in ``indices[first : first + WIDTH] & mask``.
-
-    They are ``pairs[j, 0]`` and ``pairs[j, 1]``; for a vector, ``pairs[j]`` and ``pairs[j + 1]``.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pair, rows = ir.VectorType(ir.DoubleType(), 2), []
-        for i in range(WIDTH):
-            place = [builder.add(args[2], args[2].type(i))]
-            position = builder.load(_address(context, builder, indices, args[1], place))
-            position = context.cast(builder, position, indices.dtype, types.uint64)
-            index = [builder.and_(position, args[3]), position.type(0)][: pairs.ndim]
-            address = _address(context, builder, pairs, args[0], index)
-            rows.append(builder.load(builder.bitcast(address, pair.as_pointer()), align=8))
-        while len(rows) > 1:
-            both = range(2 * rows[0].type.count)
-            rows = [_shuffle(builder, rows[i], rows[i + 1], both) for i in range(0, len(rows), 2)]
-        columns = [_shuffle(builder, rows[0], rows[0], range(i, 2 * WIDTH, 2)) for i in range(2)]
-        return context.make_tuple(builder, signature.return_type, columns)
-
-    columns = types.UniTuple(LanesType(types.float64), 2)
-    return columns(pairs, indices, types.intp, types.int64), generate
-
-
 def _bound(comparison: str) -> Any:
     def bounded(typing_context: Any, x: Any, limit: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            value, edge = args[0], args[1] if limit == x else _repeat(builder, args[1])
+            value, edge = args[0], args[1] if limit == x else repeat(builder, args[1])
             return builder.select(builder.fcmp_ordered(comparison, value, edge), edge, value)
 
         return x(x, limit), generate
@@ -179,13 +136,24 @@ at_least, at_most = _bound("<"), _bound(">")
 
 
 @intrinsic
+def add_where(typing_context: Any, total: Any, term: Any, labels: Any, label: Any) -> Any:
+    """total + term in the lanes whose uint32 label is `label`, and total in the others."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.icmp_unsigned("==", args[2], repeat(builder, args[3]))
+        return builder.select(chosen, builder.fadd(args[0], args[1]), args[0])
+
+    return total(total, term, labels, types.uint32), generate
+
+
+@intrinsic
 def add_up(typing_context: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = args[0]
         for half in (4, 2, 1):
             halves = (range(half), range(half, 2 * half))
-            vector = builder.fadd(*(_shuffle(builder, vector, vector, lanes) for lanes in halves))
-        return builder.extract_element(vector, _INT(0))
+            vector = builder.fadd(*(shuffle(builder, vector, vector, lanes) for lanes in halves))
+        return builder.extract_element(vector, INT(0))
 
     return types.float64(LanesType(types.float64)), generate
 
@@ -200,9 +168,7 @@ def _define(symbol: Any, emit: Any, result: Any = None) -> None:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = next(kind for kind in signature.args if isinstance(kind, LanesType))
         vectors = [
-            value
-            if own == kind
-            else _repeat(builder, context.cast(builder, value, own, kind.dtype))
+            value if own == kind else repeat(builder, context.cast(builder, value, own, kind.dtype))
             for value, own in zip(args, signature.args, strict=True)
         ]
         return emit(builder, kind.dtype == types.float64, *vectors)

@@ -64,15 +64,18 @@ def normalise(log_weights: Floats, log_total: float, weights: Floats) -> None:
 
 @helper
 def add_weights(front: Front, weights: Floats, scale: float) -> None:
-    """Add scale * weights to row 0, and admit every particle of positive weight."""
-    count = front.n_members[0]
+    """Add scale * weights to row 0, and admit every particle of positive weight.
+
+    It leaves the members in order, and so siblings side by side.
+    """
     for n in range(weights.size):
         front.values[0, n] += scale * weights[n]
     for n in range(weights.size):
-        front.members[np.uint64(count)] = n
-        count += (weights[n] > 0.0) & (not front.is_member[n])
-    for n in range(weights.size):
         front.is_member[n] |= weights[n] > 0.0
+    count = 0
+    for n in range(weights.size):
+        front.members[np.uint64(count)] = n
+        count += front.is_member[n]
     front.n_members[0] = count
 
 

@@ -11,9 +11,10 @@ the proposals. Unless there is a state proposal, m is M.
 import numpy as np
 
 from smcref.arrays import Floats, Indices
-from smcref.kernels.blocks import broadcast, fill, gather, gather_vector, total
+from smcref.kernels.blocks import broadcast, fill, total
 from smcref.kernels.compiling import inline, kernel
 from smcref.kernels.interface import Block, call, given, take
+from smcref.kernels.look_ups import gather, gather_vector
 from smcref.kernels.noise import draw_state_noise, step_at
 from smcref.kernels.pairs import select_pairs
 from smcref.kernels.records import (
@@ -78,7 +79,7 @@ def run_filter(job: Job) -> None:
             mass, log_total, ess = exponentiate(new.log_weights, weights)
             out.increments[s, i], out.ess[s, i] = log_total, ess
             moments(weights, mass, new.states, out.mean[s, i], out.variance[s, i])
-            regime_shares(weights, mass, new.regimes, work.banks, out.regime_probs[s, i])
+            regime_shares(weights, mass, new.regimes, out.regime_probs[s, i])
             if alive and not abs(mass + total(out.mean[s, i], len(new.states))) < np.inf:
                 _blame(parts, step, new, mass, work)
             old = new

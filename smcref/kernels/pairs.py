@@ -14,10 +14,11 @@ import math
 import numpy as np
 
 from smcref.arrays import Floats
-from smcref.kernels.blocks import broadcast, dot, fill, gather_vector, total
+from smcref.kernels.blocks import broadcast, dot, fill, total
 from smcref.kernels.compiling import helper, inline, reduction
 from smcref.kernels.elementary import PASS, apply_log
 from smcref.kernels.interface import Block, call, given, take
+from smcref.kernels.look_ups import gather_vector
 from smcref.kernels.noise import REGIME_STREAM, draw, draw_for_resampling
 from smcref.kernels.records import (
     DYNAMICS,

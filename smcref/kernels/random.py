@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from smcref.arrays import Floats
 from smcref.kernels.compiling import helper, inline
 from smcref.kernels.elementary import exp_of_negative, from_bits
-from smcref.kernels.lanes import WIDTH, Lanes, groups, leftovers, load, pick_pairs, repeated, store
+from smcref.kernels.lanes import WIDTH, Lanes, groups, leftovers, load, repeated, store
+from smcref.kernels.look_ups import pick_pairs
 from smcref.kernels.simd import lowest_bit, never_inline
 from smcref.kernels.views import retyped
 

@@ -104,7 +104,6 @@ class Workspace(NamedTuple):
     pairs: PairSpace
     previous: Indices  # (BLOCK_SIZE,)
     scratch: Floats  # (rows, BLOCK_SIZE)
-    banks: Floats  # (K, WIDTH)
     position: NDArray[np.int64]  # series, step and role, to name in an error
     stop: NDArray[np.bool_]  # set from outside to abandon the run
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from smcref.arrays import Floats
-from smcref.kernels.blocks import fill, gather_vector
+from smcref.kernels.blocks import fill
 from smcref.kernels.compiling import helper, inline
 from smcref.kernels.elementary import apply_log, log
 from smcref.kernels.interface import Block, Record, call, take
-from smcref.kernels.lanes import groups, leftovers, pick, store
+from smcref.kernels.lanes import groups, leftovers, store
+from smcref.kernels.look_ups import gather_vector, pick
 from smcref.kernels.noise import (
     REGIME_STREAM,
     draw,

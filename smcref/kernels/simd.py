@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.np.arrayobj import make_array
 
 from smcref.kernels.compiling import intrinsic
-from smcref.kernels.lanes import WIDTH
+from smcref.kernels.lanes import INT, WIDTH
 from smcref.kernels.loop_hints import LEAN, Distinct, hint, innermost_loops
 
 
@@ -32,16 +32,22 @@ def loops_are_independent(typing_context: Any) -> Any:
     return types.none(), generate
 
 
-@intrinsic
-def loops_are_long(typing_context: Any) -> Any:
-    """Let LLVM unroll each innermost loop above as far as it likes."""
+def _hinting(*hints: list[Any]) -> Any:
+    def give(typing_context: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            for header, body in innermost_loops(builder.function):
+                hint(header, body, *hints)
+            return context.get_dummy_value()
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        for header, body in innermost_loops(builder.function):
-            hint(header, body, ["llvm.loop.mustprogress"])
-        return context.get_dummy_value()
+        return types.none(), generate
 
-    return types.none(), generate
+    return intrinsic(give)
+
+
+# Each applies to the innermost loops above it. Any hint at all exempts a loop from LEAN, so a
+# harmless one lets LLVM unroll as far as it likes.
+loops_are_long = _hinting(["llvm.loop.mustprogress"])
+loops_are_short = _hinting(["llvm.loop.vectorize.width", INT(1)], *LEAN)
 
 
 @intrinsic

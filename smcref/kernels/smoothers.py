@@ -20,7 +20,7 @@ def _summarise(
     weights: Floats, mass: float, particles: Slice, out: Summaries, s: int, t: int, work: Workspace
 ) -> None:
     moments(weights, mass, particles.states, out.mean[s, t], out.variance[s, t])
-    regime_shares(weights, mass, particles.regimes, work.banks, out.regime_probs[s, t])
+    regime_shares(weights, mass, particles.regimes, out.regime_probs[s, t])
 
 
 @kernel

@@ -5,12 +5,19 @@ import math
 import numpy as np
 
 from smcref.arrays import Floats, Indices
-from smcref.kernels.blocks import fill
+from smcref.kernels.blocks import add_by_regime
 from smcref.kernels.compiling import helper, inline, reduction
 from smcref.kernels.elementary import PASS, finish_exp, reduce_exp
-from smcref.kernels.lanes import WIDTH, add_up, at_least, groups, leftovers, load, repeated
+from smcref.kernels.lanes import (
+    WIDTH,
+    at_least,
+    groups,
+    leftovers,
+    load,
+    repeated,
+)
 from smcref.kernels.simd import loops_are_independent, loops_are_long
-from smcref.kernels.views import on_stack, reshaped
+from smcref.kernels.views import on_stack
 
 
 @helper
@@ -94,34 +101,12 @@ def moments(weights: Floats, mass: float, states: Floats, mean: Floats, variance
                 break
 
 
-@reduction
-def _weight_of(regime: int, weights: Floats, regimes: Indices) -> float:
-    result = 0.0
-    for n in range(weights.size):
-        weight = weights[n]
-        result += weight if regimes[n] == np.uint32(regime) else 0.0
-    loops_are_long()
-    return result
-
-
 @inline
-def regime_shares(
-    weights: Floats, mass: float, regimes: Indices, banks: Floats, out: Floats
-) -> None:
-    """out[k] = the share of the weight in regime k. `banks` is (K, WIDTH) scratch."""
-    if out.size == 1:
-        out[0] = mass / mass
-    elif out.size <= 4:  # a vectorised pass for each is quicker than one that scatters
-        for k in range(out.size):
-            out[k] = _weight_of(k, weights, regimes) / mass
-    else:
-        # Neighbours add to separate totals, so that they do not wait on each other.
-        banks = reshaped(banks, (len(banks), WIDTH))
-        fill(banks, 0.0, WIDTH)
-        for n in groups(weights.size):
-            for i in range(WIDTH):
-                banks[regimes[n + np.uint64(i)], i] += weights[n + np.uint64(i)]
-        for n in leftovers(weights.size):
-            banks[regimes[n], 0] += weights[n]
-        for k in range(out.size):
-            out[k] = add_up(load(banks, (k, 0))) / mass
+def regime_shares(weights: Floats, mass: float, regimes: Indices, out: Floats) -> None:
+    """out[k] = the share of the weight in regime k."""
+    for k in range(out.size):
+        out[k] = 0.0 if out.size > 1 else mass
+    if out.size > 1:
+        add_by_regime(out, weights, regimes)
+    for k in range(out.size):
+        out[k] /= mass

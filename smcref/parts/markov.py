@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from smcref.arrays import Floats, as_probabilities, check_choice, log_of
-from smcref.kernels.blocks import gather
 from smcref.kernels.compiling import kernel
 from smcref.kernels.interface import Adjoints, Block, Record, table
+from smcref.kernels.look_ups import gather
 from smcref.parts.base import Switching
 from smcref.parts.coefficients import Coefficient, concatenate, constant
 

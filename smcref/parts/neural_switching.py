@@ -17,14 +17,20 @@ from smcref.kernels.blocks import (
     add_product,
     expand,
     fill,
-    gather,
-    gather_vector,
     total,
 )
 from smcref.kernels.compiling import helper, inline, kernel
 from smcref.kernels.elementary import apply_sigmoid, apply_tanh, exp_of_negative
 from smcref.kernels.interface import Adjoints, Block, Record, table, take
-from smcref.kernels.lanes import groups, leftovers, load, pad, pick, pick_pairs, repeated, store
+from smcref.kernels.lanes import groups, leftovers, load, pad, repeated, store
+from smcref.kernels.look_ups import (
+    gather,
+    gather_vector,
+    padded_pairs,
+    pairs_by_regime,
+    pick,
+    scatter_add,
+)
 from smcref.kernels.simd import loops_are_independent
 from smcref.kernels.views import columns_from, reshaped, retyped, transposed
 from smcref.parts.base import Switching
@@ -71,18 +77,19 @@ def _subset(block: Block, members: Indices, count: int) -> Block:
 
 
 @helper
-def _distinct(block: Block) -> tuple[Block, Indices]:
-    """One particle from each run of equal memories, and the run that each particle is in.
+def _distinct(block: Block, keys: Floats) -> tuple[Block, Indices, Indices]:
+    """One particle from each run of equal keys, where those are, and each particle's run.
 
     Resampling leaves siblings side by side, so the layers that read only r run far less often.
+    With no keys, each particle is a run.
     """
     runs, block = _take_indices(block)
     firsts, block = _take_indices(block)
-    memory, gaps = block.given, block.scratch[0]
+    gaps = block.scratch[0]
     for n in groups(block.size - 1):
-        gap = repeated(0.0)
-        for i in range(len(memory)):
-            gap = gap + abs(load(memory, (i, n + np.uint64(1))) - load(memory, (i, n)))
+        gap = repeated(0.0 if len(keys) else 1.0)
+        for i in range(len(keys)):
+            gap = gap + abs(load(keys, (i, n + np.uint64(1))) - load(keys, (i, n)))
         store(gaps, (n,), gap)
     for n in leftovers(block.size - 1):
         gaps[n] = 1.0  # too few to be worth comparing
@@ -91,7 +98,7 @@ def _distinct(block: Block) -> tuple[Block, Indices]:
         runs[n], firsts[np.uint64(count + 1)] = count, n + 1
         count += gaps[n] != 0.0
     runs[block.size - 1] = count
-    return _subset(block, firsts, count + 1), runs[: block.size]
+    return _subset(block, firsts, count + 1), firsts[: count + 1], runs[: block.size]
 
 
 @helper
@@ -145,7 +152,7 @@ def _head(part: Record, block: Block) -> tuple[Floats, Floats, Floats, Block]:
 
 @kernel
 def probabilities(part: Record, block: Block, unused: Floats, out: Floats) -> None:
-    few, runs = _distinct(block)
+    few, _, runs = _distinct(block, block.given)
     _, z, scale, few = _head(part, few)
     for j in range(part.size):
         for m in range(few.size):
@@ -157,42 +164,38 @@ def probabilities(part: Record, block: Block, unused: Floats, out: Floats) -> No
 
 @kernel
 def log_probability_vjp(
-    part: Record, block: Block, unused: Floats, bar: Floats, adjoints: Adjoints
+    part: Record, block: Block, families: Floats, bar: Floats, adjoints: Adjoints
 ) -> None:
     # d log Q(k) / d (W5 h)_j is [j = k] - Q(j) for softmax, and [j = k] / z_k - sign(z_j) / sum |z|
-    # for abs.
-    hidden, block = take(block, len(block.given))
-    hidden_bar, block = take(block, len(block.given))
-    z_bar, block = take(block, part.size)
-    own, block = take(block, 1)
-    few, runs = _distinct(block)
-    few_hidden, z, scale, few = _head(part, few)
-    is_abs, size = _is_abs(part), block.size
-    for n in range(size):
-        divide = is_abs and bar[0, n] != 0.0
-        own[0, n] = bar[0, n] / z[block.regimes[n], runs[n]] if divide else bar[0, n]
+    # for abs. Siblings' cotangents are summed there, and go through the layers as one.
+    few, firsts, runs = _distinct(block, families)
+    hidden, z, scale, few = _head(part, few)
+    bars, few = take(few, 1 + part.size + 2 * len(hidden))
+    fill(bars, 0.0, few.size)
+    family_bar, z_bar = bars[0], bars[1 : 1 + part.size]
+    hidden_bar, memory_bar = bars[1 + part.size : -len(hidden)], bars[-len(hidden) :]
+    is_abs = _is_abs(part)
+    for n in range(block.size):
+        z_bar[block.regimes[n], runs[n]] += bar[0, n]
     for j in range(part.size):
         for m in range(few.size):
-            z[j, m] = (np.sign(z[j, m]) if is_abs else z[j, m]) * scale[m]
-    gather(hidden, few_hidden, runs)
-    gather(z_bar, z, runs)
+            family_bar[m] += z_bar[j, m]
     for j in range(part.size):
-        for n in range(size):
-            z_bar[j, n] *= -bar[0, n]
-    for n in range(size):
-        z_bar[block.regimes[n], n] += own[0, n]
+        for m in range(few.size):
+            own = z_bar[j, m] / (z[j, m] if is_abs & (z_bar[j, m] != 0.0) else 1.0)
+            z_bar[j, m] = own - family_bar[m] * (np.sign(z[j, m]) if is_abs else z[j, m]) * scale[m]
 
-    fill(hidden_bar, 0.0, size)
-    _layer_vjp(part, OUTPUT, hidden, block, z_bar, hidden_bar, adjoints.tables)
+    _layer_vjp(part, OUTPUT, hidden, few, z_bar, hidden_bar, adjoints.tables)
     for i in range(len(hidden)):
-        for n in range(size):
-            hidden_bar[i, n] *= 1.0 - hidden[i, n] * hidden[i, n]
-    _layer_vjp(part, HIDDEN, block.given, block, hidden_bar, adjoints.given, adjoints.tables)
+        for m in range(few.size):
+            hidden_bar[i, m] *= 1.0 - hidden[i, m] * hidden[i, m]
+    _layer_vjp(part, HIDDEN, few.given, few, hidden_bar, memory_bar, adjoints.tables)
+    scatter_add(adjoints.given, memory_bar, firsts)
 
 
 @kernel
 def update(part: Record, block: Block, unused: Floats, out: Floats) -> None:
-    few, runs = _distinct(block)
+    few, _, runs = _distinct(block, block.given)
     gated, few = _gate(part, few)
     for i in range(len(gated)):
         pairs = table(part, KEEP_AND_WRITE).values[i]
@@ -200,7 +203,7 @@ def update(part: Record, block: Block, unused: Floats, out: Floats) -> None:
         for m in range(few.size):
             gated[i, m] *= few.given[i, m]
         for n in groups(block.size):
-            keep, write = pick_pairs(pairs, block.regimes, n, -1)
+            keep, write = pairs_by_regime(pairs, block.regimes, n)
             store(out, (i, n), pick(gated[i], runs, n) * keep + write)
         for n in leftovers(block.size):
             k = block.regimes[n]
@@ -246,9 +249,7 @@ def update_vjp(part: Record, block: Block, unused: Floats, bar: Floats, adjoints
             gate[i, m] = memory_bar[i, m] * few.given[i, m] * (1.0 - gate[i, m])
     accumulate_vector(gradient, table(part, KEEP), few_bar, few)
     _layer_vjp(part, GATE, few.given, few, gate, memory_bar, gradient)
-    for i in range(n_rows):
-        for m in range(members.size):
-            adjoints.given[i, members[m]] += memory_bar[i, m]
+    scatter_add(adjoints.given, memory_bar, members)
 
 
 class GatedSwitching(Switching):
@@ -325,8 +326,8 @@ class GatedSwitching(Switching):
         )
         is_abs = constant(np.full((1, 1, 1), float(self.head == "abs")))
         keep = self._by_regime("regime_gate", True)
-        both = constant(np.concatenate([keep.values, write.values], axis=2).swapaxes(0, 1))
-        return [*tables, keep, write, both, is_abs]
+        both = np.concatenate([keep.values, write.values], axis=2).swapaxes(0, 1)
+        return [*tables, keep, write, constant(padded_pairs(both)), is_abs]
 
     def scratch_rows(self) -> int:
         return super().scratch_rows() + 4 * self.memory_size

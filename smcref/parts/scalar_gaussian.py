@@ -13,7 +13,9 @@ from smcref.arrays import Floats
 from smcref.kernels.blocks import entry, is_missing
 from smcref.kernels.compiling import inline, kernel
 from smcref.kernels.interface import BLOCK_SIZE, Adjoints, Block, Record, Table, link_of, table
-from smcref.kernels.lanes import Lanes, groups, leftovers, load, pick_pairs, repeated, store
+from smcref.kernels.lanes import Lanes, groups, leftovers, load, repeated, store
+from smcref.kernels.look_ups import pairs_by_regime
+from smcref.kernels.simd import loops_are_short
 from smcref.kernels.views import reshaped
 from smcref.parts.links import MATRIX, OFFSET, Feature, itself, linear, root, root_slope, sqrt_abs
 
@@ -43,13 +45,14 @@ def _side_by_side(left: Table, right: Table, row: Floats) -> Pairs:
     for k in range(len(pairs)):
         pairs[k, 0] = left.values[k if len(left.values) > 1 else 0, 0, 0]
         pairs[k, 1] = right.values[k if len(right.values) > 1 else 0, 0, 0]
+    loops_are_short()
     return pairs, (repeated(pairs[0, 0]), repeated(pairs[0, 1]))
 
 
 @inline
 def _group_of(pairs: Pairs, block: Block, n: int) -> tuple[Lanes, Lanes]:
     by_regime, shared = pairs
-    return pick_pairs(by_regime, block.regimes, n, -1) if len(by_regime) > 1 else shared
+    return pairs_by_regime(by_regime, block.regimes, n) if len(by_regime) > 1 else shared
 
 
 @inline
