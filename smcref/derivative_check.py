@@ -84,12 +84,16 @@ def _cases(
     x, memory = x.reshape(count, model.state_size), memory.reshape(count, model.memory_size)
     every_regime = np.arange(count) % model.n_regimes
 
-    chances = at.probabilities(memory, regimes.ravel(), u)
+    # The switching law reads the step before, which at first is its initial memory and regime K.
+    is_first = np.arange(count) % n_steps == 0
+    previous = np.where(is_first, model.n_regimes, np.roll(regimes.ravel(), 1))
+    memory = np.where(is_first[:, None], model.switching.initial_memory, np.roll(memory, 1, axis=0))
+    chances = at.probabilities(memory, previous, u)
     possible = (rng.random(chances.shape) * (chances > 1e-6)).argmax(axis=1)
     for job in ("log_probability", "update"):
         if _supplies(model.switching, job):
             point = {"argument": None, "given": memory, "regimes": possible, "inputs": u}
-            yield "switching", job, point | {"previous": regimes.ravel()}
+            yield "switching", job, point | {"previous": previous}
 
     for role, law in model.parts.items():
         point = {"given": None if role == "initial" else x, "regimes": every_regime, "inputs": u}

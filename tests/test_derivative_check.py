@@ -135,6 +135,29 @@ def test_wrong_derivatives_of_a_switching_law_are_named():
     assert accused(scalar_model(switching=law)) == expected
 
 
+def test_a_derivative_that_only_the_first_regime_needs_is_checked():
+    def probabilities(memory, u, p):
+        second = 1 / (1 + math.exp(-(p.first if memory < 0 else p.later)))
+        return 1 - second, second
+
+    def forgets_the_first(memory, k, u, p, bar, grad):
+        if memory >= 0:
+            grad.later += bar * (k - 1 / (1 + math.exp(-p.later)))
+        return 0.0
+
+    law = smcref.CustomSwitching(
+        2,
+        initial_memory=-1.0,
+        probabilities=probabilities,
+        update=lambda memory, k, u, p: float(k),
+        params={"first": 0.3, "later": -0.4},
+        log_probability_vjp=forgets_the_first,
+    )
+    with pytest.raises(ModelError, match=r"switching\.first") as error:
+        smcref.check_derivatives(Model(switching=law, observation=Gaussian([0.0, 2.0], sd=1.0)))
+    assert "later" not in str(error.value)
+
+
 def test_a_law_that_cannot_be_sampled_is_checked_at_given_observations():
     def vjp(y, x, k, u, p, bar, grad):
         return -bar * (y - x), math.nan
