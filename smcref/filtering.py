@@ -198,7 +198,7 @@ class Filter:
         assert self._current is not None
         shape = len(self._current.regimes), self._last_rows.shape[1]
         request = Request(self.model, np.broadcast_to(self._last_rows, shape), n_steps, **options)
-        return request.from_particles(particles)
+        return request.from_particles(particles, self._engine.first_series)
 
 
 @accepts_executor

@@ -180,6 +180,15 @@ def test_a_forecast_is_repeatable_and_leaves_the_filter_alone():
     np.testing.assert_array_equal(online.update(case.y[4:]).mean, whole.mean[4:])
 
 
+def test_a_piece_of_a_batch_gets_the_draws_that_it_would_in_the_whole():
+    model = smcref.models.eight_regimes()
+    y = smcref.simulate(model, 5, 2).y
+    running = Filter(model, first_series=1)
+    running.update(y[1:])
+    for piece in (forecast(model, y[1:], 2, first_series=1), running.forecast(2)):
+        np.testing.assert_array_equal(piece.y.mean[0], forecast(model, y, 2).y.mean[1])
+
+
 def test_an_impossible_series_gets_nan_and_spares_the_rest():
     model, y = scalar_model(), np.array([[[0.3]], [[1e200]]])
     with pytest.warns(smcref.ZeroWeightsWarning):

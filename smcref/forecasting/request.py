@@ -66,8 +66,8 @@ class Request:
             )
         return np.broadcast_to(shaped, shape)
 
-    def from_particles(self, particles: Particles) -> Forecast:
-        """Forecast from `Filter.particles`."""
+    def from_particles(self, particles: Particles, first_series: int) -> Forecast:
+        """Forecast from `Filter.particles`, whose series begin at `first_series` of a batch."""
         is_batch = np.ndim(particles.regimes) == 2  # type: ignore[arg-type]
         origins = list(_origins(particles, is_batch))
         if self.is_exact and self.model.state_size:
@@ -77,9 +77,10 @@ class Request:
                     "an exact forecast needs the Kalman filter's mean and covariance; build the "
                     'Filter with rao_blackwellise=True, or use method="simulation"'
                 )
-        return self.answer(map(_merged, origins) if self.is_exact else origins, is_batch)
+        merged = map(_merged, origins) if self.is_exact else origins
+        return self.answer(merged, is_batch, first_series)
 
-    def answer(self, origins: Iterable[Origin], is_batch: bool) -> Forecast:
+    def answer(self, origins: Iterable[Origin], is_batch: bool, first_series: int = 0) -> Forecast:
         model, lead = self.model, (self.n_series, self.n_steps)
         summary = np.full((4, *lead, model.state_size + model.observation_size), np.nan)
         probs = np.full((*lead, model.n_regimes), np.nan)
@@ -91,7 +92,7 @@ class Request:
             if self.is_exact:
                 summary[:, s], probs[s] = mixtures.propagate(model, origin, horizon)
             else:
-                rng = np.random.default_rng([int(self.key), s])
+                rng = np.random.default_rng([int(self.key), first_series + s])
                 summary[:, s], probs[s] = simulate_ahead(model, origin, horizon, self.n_draws, rng)
         x, y = np.split(summary if is_batch else summary[:, 0], [model.state_size], axis=-1)
         method = "exact" if self.is_exact else "simulation"
