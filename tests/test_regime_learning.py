@@ -131,6 +131,10 @@ def test_command_resumes_and_reports(tmp_path, capsys, monkeypatch):
     assert rows["fit"]["mses"] < min(rows[name]["mses"] for name in ("LSTM", "RLDBPF", "DBPF"))
     assert_wrote_the_figures(tmp_path, "regime_learning")
 
+    assert main([*small, "--report"]) == 0
+    monkeypatch.setattr("analysis.regime_learning.runs._code_digest", lambda: "other")
+    assert main([*small, "--report"]) == 1
+
 
 @pytest.mark.parametrize(
     ("arguments", "folder"),

@@ -101,7 +101,10 @@ def report(experiments: dict[str, list[Experiment]], options: argparse.Namespace
     methods = [name for name in METHODS if name in ("RSPF", *options.methods)]
     tables = {law: rows for law, each in experiments.items() if (rows := collect(each, methods))}
     if not tables:
-        print(f"No run with these settings has finished in '{options.runs}'.", file=sys.stderr)
+        print(
+            f"No run with these settings and this code has finished in '{options.runs}'.",
+            file=sys.stderr,
+        )
         return 1
     for law, rows in tables.items():
         print_rows(law, rows)

@@ -1,10 +1,12 @@
 """One run is one method, on one switching law's data, from one seed. Finished runs are kept."""
 
+import hashlib
 import json
 import math
 import time
 import zlib
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,6 +41,14 @@ class Run(NamedTuple):
 Outcome = tuple[Run, smcref.Model | None]  # with the model, if one was learned
 
 
+@cache
+def _code_digest() -> str:
+    """Of all the code that shapes a run, so that none made by other code is reported."""
+    own = [Path(__file__).with_stem(name) for name in ("lstm", "plane", "recipes", "runs")]
+    files = [*own, *sorted(Path(smcref.__file__).parent.rglob("*.py"))]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:8]
+
+
 @dataclass(frozen=True)
 class Experiment:
     """The data of one switching law and repeat, and the runs on them."""
@@ -63,7 +73,7 @@ class Experiment:
         return smcref.simulate(self.truth, N_STEPS, count, seed=self._seed_for(purpose))
 
     def _path(self, method: str, suffix: str = "run") -> Path:
-        settings = "_".join(map(str, (self.seed, *self.sizes)))
+        settings = "_".join(map(str, (_code_digest(), self.seed, *self.sizes)))
         return self.root / settings / f"{self.law}_{self.repeat}_{method}.{suffix}.json"
 
     def model(self, method: str) -> smcref.Model:
