@@ -48,13 +48,14 @@ def test_a_spreadsheet_s_file_reads_as_the_clean_one(path):
     np.testing.assert_array_equal(read_drive(path)[1:], clean[1:])
 
 
-def test_skipped_seconds_and_empty_cells_are_missing_even_across_midnight(path):
+@pytest.mark.parametrize("style", ["{}", "{:.3f}", "{:_}"])
+def test_skipped_seconds_and_empty_cells_are_missing_even_across_midnight(path, style):
     expected = read_drive(path).fixes.copy()
     expected[[9, 20, 21]] = np.nan
 
     def change(rows):
         for second, row in enumerate(rows[1:]):
-            row[0] = str((86_379 + second) % 86_400)
+            row[0] = style.format((86_379 + second) % 86_400).replace("_", ".")
         rows[10][2] = "NA"
         return rows[:21] + rows[23:]
 

@@ -76,13 +76,24 @@ def _rows(text: str) -> Iterator[list[float]]:
             fault = "more than one column" if name in header else "no column"
             raise DriveError(f"line {first} has {fault} {name}; it needs {', '.join(COLUMNS)}")
     places = [header.index(name) for name in COLUMNS]
+    rows = {}
     for cells in records:
         line, cells = reader.line_num, [cell.strip() for cell in cells]
         if not any(cells) or cells[0].startswith("#") or list(map(_label, cells)) == header:
             continue
         if len(cells) <= max(places) or any(cells[len(header) :]):
             raise DriveError(f"line {line} has {len(cells)} cell(s); the header has {len(header)}")
-        yield [line, *(_number(cells[i], n, line) for i, n in zip(places, COLUMNS, strict=True))]
+        rows[line] = [cells[i] for i in places]
+    # "1.000" is a thousand seconds, unless every time is written to three decimal places.
+    has_decimals = all(re.fullmatch(r"\d+[,.]000", time) for time, *_ in rows.values())
+    for line, (time, *degrees) in rows.items():
+        cells = [time if has_decimals else _ungrouped(time), *degrees]
+        yield [line, *(_number(c, name, line) for c, name in zip(cells, COLUMNS, strict=True))]
+
+
+def _ungrouped(seconds: str) -> str:
+    grouped = re.fullmatch(r"(\d\d?)[,.'\s](\d{3})([,.]0+)?", seconds)
+    return grouped[1] + grouped[2] if grouped else seconds
 
 
 def _find_header(text: str) -> tuple[int, str]:
@@ -101,11 +112,8 @@ def _number(cell: str, column: str, line: int) -> float:
     is_time, (low, high) = column == COLUMNS[0], RANGES[column]
     if cell.lower() in _MISSING and not is_time:
         return math.nan
-    # Degrees never reach a thousand, so their comma is a decimal one. Seconds have no fraction.
-    grouped = is_time and re.fullmatch(r"(\d\d?)[,.'\s](\d{3})([,.]0+)?", cell)
-    text = grouped[1] + grouped[2] if grouped else cell
-    try:
-        value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    try:  # degrees never reach a thousand, so their comma is a decimal one
+        value = float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         value = math.nan
     if not low <= value <= high or (is_time and not value.is_integer()):
