@@ -185,8 +185,6 @@ def draw(path: Path, results: dict[str, dict[str, list[Errors]]], gain: Estimate
             for panel, field in zip(column, labels, strict=True):
                 for proposal, points in by_proposal.items():
                     errors = mean_of(np.transpose([getattr(point, field) for point in points]))
-                    # On a logarithmic axis a bar must stop short of zero.
-                    errors = Estimate(errors.value, np.minimum(errors.error, 0.46 * errors.value))
                     style = {"fmt": "o-", "color": PROPOSAL_COLOURS[proposal], "label": proposal}
                     plot_points(panel, [point.milliseconds for point in points], errors, **style)
                 panel.set_yscale("log")

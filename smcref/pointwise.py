@@ -83,7 +83,10 @@ class Pointwise:
         self, memory: ArrayLike | None, previous: ArrayLike, inputs: ArrayLike | None = None
     ) -> Floats:
         """Q(. | r_t-1), (M, K)."""
-        return self.apply("switching", "probabilities", None, memory, 0, inputs, previous)
+        probs = self.apply("switching", "probabilities", None, memory, 0, inputs, previous)
+        if not ((probs >= 0).all() and (np.abs(probs.sum(axis=1) - 1) < 1e-6).all()):
+            raise ModelError("switching: its probabilities are not a distribution")
+        return probs
 
     def update(
         self,

@@ -191,14 +191,12 @@ def sample_average_gap(
     model: smcref.Model, ancestor: Ancestor, n_draws: int, seed: int
 ) -> Estimate:
     """The gap averaged over `n_draws` observations from the ancestor's own predictive law."""
-    streams, law = seeds(seed), model.observation
+    streams = seeds(seed)
     missing = np.full((1, model.observation_size), np.nan)
     moved = _step(model, missing, ancestor, "bootstrap", n_draws, next(streams)).history
     assert moved is not None
     generator = np.random.default_rng(next(streams))
-    normals = generator.standard_normal((n_draws, law.n_normals))
-    noise = np.hstack([normals, generator.random((n_draws, law.n_uniforms))])
-    y = smcref.Pointwise(model).sample("observation", noise, moved.states[0], moved.regimes[0])
+    y = smcref.Pointwise(model).draw("observation", moved.states[0], moved.regimes[0], generator)
     runs = (_step(model, y[:, None], ancestor, name, 32, next(streams)) for name in PROPOSALS)
     bootstrap, uniform = (raw_weights(run)[:, 0].var(axis=-1, ddof=1) for run in runs)
     return mean_of(uniform - bootstrap)

@@ -48,12 +48,9 @@ class _Move:
         self, laws: smcref.Pointwise, previous_state: float, regime: int, inputs: Floats | None
     ) -> None:
         self.laws, self.given, self.regime, self.inputs = laws, [previous_state], regime, inputs
-        dynamics, generator = laws.model.dynamics, np.random.default_rng(0)
-        assert dynamics is not None
         # Draws only place the nodes; the integral does not depend on them.
-        normals = generator.standard_normal((1000, dynamics.n_normals))
-        noise = np.hstack([normals, generator.random((1000, dynamics.n_uniforms))])
-        draws = laws.sample("dynamics", noise, self.given, regime, inputs)
+        regimes, generator = np.full(1000, regime), np.random.default_rng(0)
+        draws = laws.draw("dynamics", self.given, regimes, generator, inputs)
         low, self.centre, high = np.quantile(draws, [0.25, 0.5, 0.75])
         self.scale = high - low
 

@@ -12,7 +12,6 @@ import numpy as np
 from smcref.arrays import Floats, Integers
 from smcref.exact.answer import NoExactAnswer
 from smcref.model import Model
-from smcref.parts.jit import ModelError
 from smcref.pointwise import Pointwise
 from smcref.series import Series
 
@@ -73,8 +72,6 @@ def _unroll(
     memories, layers, n_nodes = [memory] * len(laws), [], 0
     for t, u in enumerate(inputs):
         probs = laws[0].probabilities(memories[0], regimes, u)
-        if not ((probs >= 0).all() and np.abs(probs.sum(axis=1) - 1).max() < 1e-6):
-            raise ModelError(f"switching: at step {t} the probabilities are not a distribution")
         sources, chosen = np.nonzero(probs)
         if len(chosen) * model.memory_size > _MAX_VALUES:
             raise _too_many(model, t, len(inputs), n_nodes + len(chosen))

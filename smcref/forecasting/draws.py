@@ -38,8 +38,6 @@ def simulate_ahead(
     for step, known in enumerate(horizon.known):
         inputs = np.column_stack([lagged, np.tile(known, (n_draws, 1))]) if n_lagged else known
         law, previous = at.probabilities(memory, regimes, inputs), regimes
-        if not ((law >= 0).all() and np.abs(law.sum(axis=1) - 1).max() < 1e-6):
-            raise ModelError(f"switching: {step + 1} step(s) ahead it is not a distribution")
         probs[step] = shares = law.mean(axis=0) if chain is None else shares @ chain[:-1]
         regimes = _draw_regimes(law, rng)
         memory = at.update(memory, previous, regimes, inputs)

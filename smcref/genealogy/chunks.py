@@ -28,7 +28,7 @@ def filter_in_chunks(
         raise TypeError("history is not an option here; particle_filter keeps every particle")
     running = Filter(model, n_particles, history=True, **options)
     n_series, n_steps = series.rows.shape[:2]
-    step_bytes = 8 * n_series * n_particles * (2 + model.state_size + model.memory_size)
+    step_bytes = n_series * running._engine.slice_bytes()
     length = max(1, int(CHUNK_BYTES // step_bytes))
     whole: dict[str, Any] = {}
     with warnings.catch_warnings():

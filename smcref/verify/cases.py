@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -165,7 +166,7 @@ def load_cases(
     if not families:
         raise ValueError(f"families is empty; name one or more of {', '.join(FAMILIES)}")
     chosen = (case for family in dict.fromkeys(families) for case in _catalogue(family))
-    return [case.copy() for case in chosen if case.feature in allowed]
+    return [deepcopy(case) for case in chosen if case.feature in allowed]
 
 
 def unchecked(names: Iterable[str], gradient: bool = False) -> str:

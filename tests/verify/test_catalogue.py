@@ -25,6 +25,13 @@ def test_the_file_is_up_to_date():
             np.testing.assert_allclose(case.params[key], values, rtol=2e-15, strict=True)
 
 
+def test_editing_a_loaded_case_leaves_the_catalogue_alone():
+    case = verify.load_cases()[0]
+    before = case.expected["mean"].copy()
+    case.expected["mean"] += 1
+    np.testing.assert_array_equal(verify.load_cases()[0].expected["mean"], before)
+
+
 @pytest.mark.parametrize("name", [name for name in CASES if CASES[name].kind != "impossible"])
 def test_expected_values_are_exact(name):
     case = CASES[name]
