@@ -28,8 +28,8 @@ def as_floats(name: str, values: ArrayLike, *, allow: tuple[float, ...] = ()) ->
             values = values.detach().numpy()
         elif hasattr(values, "to_numpy"):  # pandas, whose NA is not a float
             values = values.to_numpy(dtype=float, na_value=np.nan)
-        elif isinstance(values, np.ma.MaskedArray):
-            values = np.ma.filled(values.astype(float), np.nan)
+        else:
+            values = _unmasked(values)
         if values is None or np.iscomplexobj(values):
             raise TypeError("it is None or complex")
         array = np.array(values, dtype=np.float64, order="C")
@@ -45,6 +45,16 @@ def as_floats(name: str, values: ArrayLike, *, allow: tuple[float, ...] = ()) ->
             where = np.argwhere(~good)[0].tolist()
             raise ValueError(f"{name}{where or ''} is {array[tuple(where)]}; it must be finite")
     return array
+
+
+def _unmasked(values: Any) -> Any:
+    """With NaN for whatever is masked. NumPy would expose it, even inside a list."""
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan, values.data)
+    kinds = set(map(type, values)) if isinstance(values, list | tuple) else ()
+    if any(issubclass(kind, list | tuple | np.ma.MaskedArray) for kind in kinds):
+        return list(map(_unmasked, values))
+    return values
 
 
 def as_count(name: str, value: object, minimum: int = 1, maximum: int = 2**31 - 1) -> int:

@@ -240,11 +240,15 @@ class Engine:
         return out
 
     def failed_steps(
-        self, increments: Floats, first_step: int, is_batch: bool
+        self, increments: Floats, first_step: int, is_batch: bool, earlier: Any = None
     ) -> NDArray[np.int64]:
-        """The step at which each series lost all its weight, or -1. Warns if any did."""
+        """The step at which each series lost all its weight, or -1. Warns of any not `earlier`."""
         failed = np.array([-1] * len(increments))
-        (dead,) = (increments[:, -1] == -np.inf).nonzero()
+        is_new = increments[:, -1] == -np.inf
+        if earlier is not None:
+            failed[:] = earlier
+            is_new &= failed < 0
+        (dead,) = is_new.nonzero()
         if dead.size:
             failed[dead] = first_step + (increments[dead] == -np.inf).argmax(axis=1)
             places = [

@@ -242,8 +242,9 @@ def as_result(
     first_step: int = 0,
     failed_before: Any = None,
 ) -> FilterResult:
-    failed, one = engine.failed_steps(out.increments, first_step, series.is_batch), series.unbatch
+    failed = engine.failed_steps(out.increments, first_step, series.is_batch, failed_before)
     mean, variance = state_moments(engine.model, out.mean, out.variance)
+    one = series.unbatch
     return FilterResult(
         one(np.add.reduce(out.increments, axis=1)),
         one(mean),
@@ -252,9 +253,7 @@ def as_result(
         one(out.ess),
         one(out.increments),
         one(out.resampled),
-        one(
-            failed if failed_before is None else np.where(failed_before >= 0, failed_before, failed)
-        ),
+        one(failed),
         engine.proposal,
         history and _as_history(engine.model, history, out.increments, series),
     )

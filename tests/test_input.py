@@ -65,6 +65,37 @@ def test_forms_of_vectors_and_inputs(form):
     assert_array_equal(run.mean, clean.mean, strict=True)
 
 
+@pytest.mark.parametrize("nest", [lambda y: [y, y], lambda y: (list(y), list(y))])
+def test_masks_hold_inside_a_list(nest):
+    y = np.ma.masked_equal([[0.1], [-999.0], [0.3]], -999.0)
+    run, clean = (particle_filter(scalar_model(), v) for v in (nest(y), [y.filled(np.nan)] * 2))
+    np.testing.assert_array_equal(run.log_likelihood, clean.log_likelihood)
+
+
+def companion(*coefficients):
+    return np.vstack([coefficients, np.eye(len(coefficients))[:-1]])
+
+
+def stationary_model(matrix):
+    dynamics = Gaussian(Linear(matrix), sd=1.0)
+    observation = Gaussian(smcref.Identity(), sd=1.0)
+    return Model(initial=smcref.Stationary(), dynamics=dynamics, observation=observation)
+
+
+def test_a_unit_root_has_no_stationary_law_however_it_rounds():
+    seasons = [companion(*[-1.0] * size) for size in range(2, 13)]
+    integrated = [companion(1 + rho, -rho) for rho in np.linspace(-0.9, 1, 20)]
+    for matrix in integrated + seasons:
+        with pytest.raises(ValueError, match="needs stable dynamics"):
+            stationary_model(matrix)
+
+
+def test_a_root_just_short_of_one_has_a_stationary_law():
+    rho = 1 - 2.0**-48
+    variances = stationary_model(np.diag([rho, 0.0])).initial.variance
+    np.testing.assert_allclose(variances, [[1 / (1 - rho * rho), 1.0]], rtol=1e-6)
+
+
 def test_a_model_keeps_its_own_copy_of_its_arrays():
     slopes = np.array([0.5, -0.3])
     model = scalar_model(switching=Markov(P), dynamics=Gaussian(Linear(slopes), sd=0.4))

@@ -104,8 +104,9 @@ def test_a_filter_started_from_anothers_particles_continues_it(name):
 
 def test_a_dead_filter_stays_dead_and_remembers_when():
     online = Filter(scalar_model(), 10)
-    with pytest.warns(smcref.ZeroWeightsWarning):
+    with pytest.warns(smcref.ZeroWeightsWarning, match="at step 1,") as warned:
         runs = [online.update(y) for y in (0.0, 1e200, 0.0)]
+    assert len(warned) == 1
     assert [run.failed_step for run in runs] == [-1, 1, 1]
     assert online.log_likelihood == -np.inf
 

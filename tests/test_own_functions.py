@@ -183,6 +183,25 @@ def test_the_largest_state_with_many_parameters_matches_the_built_in_link():
     assert_allclose(runs[0].mean, runs[1].mean, atol=1e-12)
 
 
+def test_an_initial_law_may_return_zero_for_the_state_that_it_lacks():
+    def shifted(noise, x, k, u, p):
+        return p.centre + noise
+
+    def shifted_vjp(noise, x, k, u, p, bar, grad):
+        grad.centre += bar
+        return 0.0
+
+    own = smcref.CustomLaw(
+        sample=shifted, sample_vjp=shifted_vjp, params={"centre": 0.4}, n_normals=1
+    )
+    noisy = smcref.Gaussian(smcref.Identity(), sd=1.0)
+    ours, built_in = (
+        smcref.score(smcref.Model(initial=law, dynamics=noisy, observation=noisy), [0.1, 1.0])
+        for law in (own, smcref.Gaussian(0.4, sd=1.0))
+    )
+    assert ours.gradient["initial.centre"] == pytest.approx(built_in.gradient["initial.mean"])
+
+
 def test_a_memory_may_be_updated_in_place():
     def update(visits, k, u, p):
         visits[k] += 1

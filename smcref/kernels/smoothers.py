@@ -9,7 +9,7 @@ from smcref.kernels.edges import Backward, count_rounds, join, open_edges
 from smcref.kernels.lineages import Front, normalise, trace_back
 from smcref.kernels.noise import step_at
 from smcref.kernels.random import fill_uniforms, split
-from smcref.kernels.records import Job, Slice, Summaries, Workspace, slice_at, slice_before
+from smcref.kernels.records import Job, Slice, Summaries, slice_at, slice_before
 from smcref.kernels.resampling import build_guide, look_up
 from smcref.kernels.views import reshaped
 from smcref.kernels.weights import moments, regime_shares
@@ -17,7 +17,7 @@ from smcref.kernels.weights import moments, regime_shares
 
 @inline
 def _summarise(
-    weights: Floats, mass: float, particles: Slice, out: Summaries, s: int, t: int, work: Workspace
+    weights: Floats, mass: float, particles: Slice, out: Summaries, s: int, t: int
 ) -> None:
     moments(weights, mass, particles.states, out.mean[s, t], out.variance[s, t])
     regime_shares(weights, mass, particles.regimes, out.regime_probs[s, t])
@@ -35,7 +35,7 @@ def smooth_by_lag(job: Job, lag: int, front: Front) -> None:
             if work.stop[0] or out.increments[s, data.steps[1] - 1] == -np.inf:
                 break
             trace_back(front, held, t, lag, slices, out, s, work.weights)
-            _summarise(front.values[0], 1.0, slice_at(slices, s, t), out, s, t, work)
+            _summarise(front.values[0], 1.0, slice_at(slices, s, t), out, s, t)
             held = t
 
 
@@ -60,7 +60,7 @@ def sample_backwards(job: Job, backward: Backward, labels: Indices, paths: Indic
             fill(reshaped(counts, (1, counts.size)), 0.0, counts.size)
             for particle in paths[s, t]:
                 counts[particle] += 1.0
-            _summarise(counts, n_paths, new, out, s, t, work)
+            _summarise(counts, n_paths, new, out, s, t)
 
             n_rounds = count_rounds(backward, step, old, work)
             for first in range(0, n_paths if t else 0, options.block_size):

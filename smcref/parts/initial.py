@@ -111,12 +111,7 @@ class Stationary(Gaussian):
         if not (isinstance(dynamics, Gaussian) and isinstance(dynamics.mean, Linear)):
             raise ValueError("initial=Stationary() needs Gaussian dynamics with a Linear mean")
         matrix, offset, _ = dynamics.mean.coefficients()
-        radius = np.abs(np.linalg.eigvals(matrix.values)).max()
-        if radius >= 1:
-            raise ValueError(
-                f"initial=Stationary() needs stable dynamics, but dynamics.matrix has an "
-                f"eigenvalue of modulus {radius:.6g}; give a Gaussian initial law"
-            )
+        _check_stable(matrix.values)
         terms = (matrix, offset, dynamics.factors())
         count = max(len(term.values) for term in terms)
         matrix, offset, noise = (t.broadcast(count, *t.values.shape[1:]) for t in terms)
@@ -127,6 +122,18 @@ class Stationary(Gaussian):
 
     def _factors(self) -> Coefficient:
         return self._stationary_factors
+
+
+def _check_stable(matrices: Floats) -> None:
+    for matrix in matrices:
+        radius = np.abs(np.linalg.eigvals(matrix)).max()
+        # Unless the eigenvalues stand on the diagonal, rounding can bring a unit root below 1.
+        is_triangular = not (np.tril(matrix, -1).any() and np.triu(matrix, 1).any())
+        if radius >= (1.0 if is_triangular else 1.0 - 1e-9):
+            raise ValueError(
+                f"initial=Stationary() needs stable dynamics, but dynamics.matrix has an "
+                f"eigenvalue of modulus {radius:.6g}; give a Gaussian initial law"
+            )
 
 
 def _stationary_mean(matrix: Coefficient, offset: Coefficient) -> Coefficient:
@@ -144,11 +151,13 @@ def _stationary_mean(matrix: Coefficient, offset: Coefficient) -> Coefficient:
 
 def _lyapunov(matrix: Floats, source: Floats) -> Floats:
     """Solve S = A S A' + source by doubling the sum over j of A^j source A'^j."""
-    while matrix.any():
+    for _ in range(70):  # 2^70 terms exhaust any root that can be told from 1
+        if not matrix.any():
+            return source
         source = source + matrix @ source @ matrix.mT
         matrix = np.where(np.abs(matrix) > 1e-100, matrix, 0.0)
         matrix = matrix @ matrix
-    return source
+    return np.full_like(source, np.inf)
 
 
 def _stationary_factors(matrix: Coefficient, noise: Coefficient) -> Coefficient:

@@ -218,6 +218,8 @@ def block_function(job: str, user: Any, layout: Layout) -> Any:
     accumulates, n_params = job == "log_density", record.itemsize // 8
     first_spare = 1 + n_params // BLOCK_SIZE  # after an unwanted grad
     n_stacked = n_params if n_params <= BLOCK_SIZE else 0
+    # A function of an empty x may return anything as its cotangent.
+    pass_back = _add if layout.given else _inlined(lambda out, n, value: None)
 
     @_inlined
     def regime(block: Any, n: Any) -> Any:
@@ -263,7 +265,7 @@ def block_function(job: str, user: Any, layout: Layout) -> Any:
         for n in range(block.size):
             x, k = read_given(block.given, n), regime(block, n)
             grad = gradient(part, block, adjoints, n)
-            _add(adjoints.given, n, user(x, k, u, p, read_bar(bar, n), grad))
+            pass_back(adjoints.given, n, user(x, k, u, p, read_bar(bar, n), grad))
         check_unchanged(part, spare)
 
     def forward(part: Any, block: Any, argument: Any, out: Any) -> None:
@@ -281,7 +283,7 @@ def block_function(job: str, user: Any, layout: Layout) -> Any:
             value, grad = read_argument(argument, n), gradient(part, block, adjoints, n)
             value_bar, x_bar = user(value, x, k, u, p, read_bar(bar, n), grad)
             _add(adjoints.argument, n, value_bar)
-            _add(adjoints.given, n, x_bar)
+            pass_back(adjoints.given, n, x_bar)
         check_unchanged(part, spare)
 
     def sample_vjp(part: Any, block: Any, argument: Any, bar: Any, adjoints: Any) -> None:
@@ -289,7 +291,7 @@ def block_function(job: str, user: Any, layout: Layout) -> Any:
         for n in range(block.size):
             x, k = read_given(block.given, n), regime(block, n)
             noise, grad = read_argument(argument, n), gradient(part, block, adjoints, n)
-            _add(adjoints.given, n, user(noise, x, k, u, p, read_bar(bar, n), grad))
+            pass_back(adjoints.given, n, user(noise, x, k, u, p, read_bar(bar, n), grad))
         check_unchanged(part, spare)
 
     def probabilities(part: Any, block: Any, unused: Any, out: Any) -> None:
