@@ -152,6 +152,25 @@ def forward_backward(graph: Graph, log_g: Floats, smooth: bool) -> tuple[Floats,
     return increments + shared, probs, counts
 
 
+def chain_counts(edge_counts: Floats) -> Floats:
+    """The counts (..., K + 1, K) of a `markov_graph`, with the first step last as in its table."""
+    return np.roll(edge_counts, -1, axis=-2)
+
+
+def chain_gradient(model: Model, counts: Floats, free: Collection[str]) -> dict[str, Floats]:
+    """The gradient of ``sum(counts * log(markov_table))`` in the free switching parameters.
+
+    `counts` is (..., K + 1, K), and its leading axes are kept.
+    """
+    assert isinstance(model.switching, Markov)
+    params, stacked = model.params, counts.reshape(-1, *counts.shape[-2:])
+    names = [name for name in free if name.startswith("switching.")]
+    gradient = {name: np.zeros((len(stacked), *params[name].shape)) for name in names}
+    if gradient:
+        model.switching.log_table().pull_back(stacked, gradient)
+    return {name: g.reshape(counts.shape[:-2] + g.shape[1:]) for name, g in gradient.items()}
+
+
 def solve(model: Model, series: Series, goal: Goal, free: Collection[str]) -> Answer:
     at, answers = Pointwise(model, free), []
     for graph, rows in graphs(model, series, free, MAX_NODES):
@@ -180,9 +199,8 @@ def _solve(at: Pointwise, graph: Graph, rows: Floats, goal: Goal, free: Collecti
                     "observation", "log_density", probs[s, t, k], y, None, k, u
                 ).slots
         gradient = at.pull_back(slots)
-        if isinstance(switching, Markov):  # all series at once; its table has the first step last
-            wanted = {name: gradient[name] for name in free}
-            switching.log_table().pull_back(np.roll(counts, -1, axis=1), wanted)
+        if isinstance(switching, Markov):  # all series at once
+            gradient |= chain_gradient(at.model, chain_counts(counts), free)
     no_state = np.empty((*rows.shape[:2], 0))
     return Answer(increments, no_state, no_state, probs, np.zeros(len(rows)), gradient)
 

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from smcref.arrays import Floats, Integers
-from smcref.exact.hidden_markov import forward_backward
+from smcref.exact.hidden_markov import chain_counts, chain_gradient, forward_backward
 from smcref.exact.regimes import markov_graph
 from smcref.filtering import particle_filter
 from smcref.gradients import Gradient, score
@@ -115,20 +115,13 @@ def law_slots(at: Pointwise, role: str, data: Dataset, weights: Floats) -> tuple
     return float(bar @ at.log_density(role, *point)), slots
 
 
-def chain_slots(at: Pointwise, counts: Floats) -> Floats:
-    """The slots of the gradient of ``sum(counts * log(markov_table))``."""
-    previous, k = np.nonzero(counts)
-    bar, inputs = counts[previous, k], np.zeros(at.model.n_inputs)
-    return at.vjp("switching", "log_probability", bar, None, None, k, inputs, previous).slots
-
-
 def markov_posterior(markov_table: Floats, log_g: Floats, data: Dataset) -> Posterior:
     """The posterior, exactly. Steps past the end of a series add moves that have no gradient."""
     graph, total, probs, counts = markov_graph(markov_table), 0.0, [], np.zeros_like(markov_table)
     for batch in data.padded(log_g, 0.0):
         increments, smoothed, moves = forward_backward(graph, batch, smooth=True)
         total += float(increments.sum())
-        counts += np.roll(moves.sum(axis=0), -1, axis=0)  # the graph puts the first step first
+        counts += chain_counts(moves.sum(axis=0))
         probs.append(smoothed)
     return Posterior(total, data.unpadded(probs), counts)
 
@@ -184,7 +177,7 @@ def joint_likelihood(
     model: Model, data: Dataset, free: Collection[str], options: dict[str, Any] | None
 ) -> Likelihood:
     """log p(x, y) and its gradient in `free`: by particles with these options, or else exactly."""
-    at, log_g, gradient = Pointwise(model, free), tabulate(model, data), dict[str, Floats]()
+    at, log_g = Pointwise(model, free), tabulate(model, data)
     slots, moving = np.zeros(at.n_slots), at.roles_with_slots
     markov_table = model.switching.markov_table()
     if log_g.max(axis=1).min() == -np.inf:
@@ -192,8 +185,7 @@ def joint_likelihood(
     if options is None:
         assert markov_table is not None
         total, weights, counts = markov_posterior(markov_table, log_g, data)
-        if "switching" in moving and counts.any():
-            slots += chain_slots(at, counts)
+        gradient = chain_gradient(model, counts, free)
     else:
         total, weights, gradient = _by_particles(model, log_g, data, free, options)
     for role in tabulated_roles(model):

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from smcref.arrays import Floats, Integers, log_of
-from smcref.learning.conditioning import Likelihood, chain_slots
+from smcref.exact.hidden_markov import chain_gradient
+from smcref.learning.conditioning import Likelihood
 from smcref.learning.dataset import Dataset
 from smcref.learning.mixture import as_chain
 from smcref.learning.units import Space
@@ -44,8 +45,8 @@ def fit_chain(model: Model, data: Dataset, counts: Floats, free: Collection[str]
     counts = np.where(_table(model) > 0, counts + 1 / model.n_regimes, 0.0)
 
     def likelihood(model: Model) -> Likelihood:
-        at, total = Pointwise(model, free), counts[counts > 0] @ np.log(_table(model)[counts > 0])
-        return Likelihood(float(total), at.pull_back(chain_slots(at, counts)))
+        total = counts[counts > 0] @ np.log(_table(model)[counts > 0])
+        return Likelihood(float(total), chain_gradient(model, counts, free))
 
     return Space(model, data, free).maximise(likelihood, data.n_steps, 200, 1e-3)[1]
 
