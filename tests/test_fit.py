@@ -62,6 +62,47 @@ def test_fed_funds_from_a_start_whose_regimes_are_identical(seed, scale):
     assert lags.log_likelihood + 225 * np.log(scale) == pytest.approx(-264.710689, abs=1e-5)
 
 
+def seen_through(link, unit=1.0):
+    dynamics = Gaussian(Linear(0.6, 2.0 * unit), sd=0.9 * unit)
+    return Model(
+        initial=smcref.Stationary(), dynamics=dynamics, observation=Gaussian(link, sd=0.5 * unit)
+    )
+
+
+@pytest.mark.parametrize("scale", [1e5, 1e-5])
+@pytest.mark.parametrize("matrix", ["fixed", "free"])
+def test_a_state_seen_through_a_matrix_may_have_any_units(matrix, scale):
+    truth = seen_through(Linear(-3.0))
+    y, fixed = simulate(truth, 150).y, "observation.matrix" if matrix == "fixed" else ()
+    start = truth if fixed else seen_through(Linear(-3.0), scale)
+    reached = fit(start, scale * y, fixed=fixed).log_likelihood + 150 * np.log(scale)
+    assert reached == pytest.approx(fit(truth, y, fixed=fixed).log_likelihood, abs=1e-3)
+
+
+def test_a_component_that_is_not_observed_takes_the_units_of_the_others():
+    def trend(unit):
+        return Model(
+            initial=Gaussian([0, 0], sd=[30 * unit, 3 * unit]),
+            dynamics=Gaussian(Linear([[1, 1], [0, 1]]), sd=[1.2, 0.1]),
+            observation=Gaussian(Linear([[1, 0]]), sd=2.0),
+        )
+
+    y, fixed = simulate(trend(1.0), 150).y, ["initial", "*.matrix"]
+    plain, large = (fit(trend(s), s * y, fixed=fixed).log_likelihood for s in (1.0, 1e5))
+    assert large + 150 * np.log(1e5) == pytest.approx(plain, abs=1e-3)
+
+
+@pytest.mark.parametrize("known_states", [False, True])
+def test_data_may_lie_far_from_zero(known_states):
+    model = seen_through(Identity())
+    data = simulate(model, 150)
+    near, far = (
+        fit(model, data.y + shift, data.x + shift if known_states else None).log_likelihood
+        for shift in (0.0, 1e5)
+    )
+    assert far == pytest.approx(near, abs=1e-3)
+
+
 @pytest.mark.parametrize("n_regimes", [3, 5])
 def test_networks_track_nearly_as_well_as_the_true_model(n_regimes):
     test = simulate(three_regimes(), 40, 200, seed=2)
