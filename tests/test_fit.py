@@ -1,5 +1,6 @@
 """`fit` reaches known maxima, tracks nearly as well as the true model, and ends cleanly."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -193,6 +194,73 @@ def test_series_of_unequal_length():
     assert result.log_likelihood == pytest.approx(sum(each.log_likelihood for each in scores))
     for name in ("dynamics.matrix", "dynamics.offset", "dynamics.log_sd"):
         assert abs(sum(each.gradient[name] for each in scores)) < 1e-3
+
+
+def drift(x, k, u, p):
+    return p.a * x + math.log(u[0])
+
+
+def drift_vjp(x, k, u, p, bar, grad):
+    grad.a += bar * x * u[1]  # right where that input is 1
+    return bar * p.a
+
+
+@cache
+def drifting():
+    """A model with a function of its own, and 60 steps from another value of its parameter."""
+    link = smcref.Function(drift, {"a": 0.1}, vjp=drift_vjp, n_inputs=2)
+    model = scalar_model(dynamics=Gaussian(link, sd=0.7))
+    return model, simulate(model.with_params({"dynamics.a": 0.9}), 60, inputs=np.ones((60, 2)))
+
+
+def test_padding_gives_a_function_only_inputs_from_the_data():
+    (model, data), u = drifting(), np.ones((60, 2))
+    with pytest.warns(smcref.FitWarning, match="max_epochs"):
+        result = fit(model, [data.y, data.y[:57]], inputs=[u, u[:57]], restarts=0, max_epochs=0)
+    assert np.isfinite(result.log_likelihood)
+
+
+def test_a_function_that_fails_from_every_start_is_named():
+    (model, data), u = drifting(), np.ones((60, 2))
+    u[40, 0] = -1.0
+    with pytest.raises(smcref.ModelError, match=r"no start has a finite likelihood.*dynamics"):
+        fit(model, data.y, data.x, inputs=u, restarts=0)
+
+
+@pytest.mark.parametrize("others", [[], ["observation", "*.log_sd"]])
+@pytest.mark.parametrize("factor", [-1.0, 0.0])
+def test_a_wrong_derivative_is_not_convergence(factor, others):
+    (model, data), u = drifting(), np.tile([1.0, factor], (60, 1))
+    with pytest.warns(smcref.FitWarning, match=r"stalled.*check_derivatives"):
+        result = fit(model, data.y, data.x, ["initial", *others], inputs=u, restarts=0)
+    assert result.status == "stalled"
+
+
+def test_a_gradient_that_is_not_finite_is_not_convergence():
+    def vjp(x, k, u, p, bar, grad):
+        grad.a += math.nan if x > 100 else bar * x
+        return bar * p.a
+
+    link = smcref.Function(lambda x, k, u, p: p.a * x, {"a": 0.1}, vjp=vjp)
+    model, x = scalar_model(dynamics=Gaussian(link, sd=0.7)), 10.0 * np.arange(20)
+    with pytest.warns(smcref.FitWarning, match="stalled: the gradient is not finite"):
+        fit(model, x, x, ["initial", "observation"], restarts=0)
+
+
+def test_a_fit_that_starts_at_the_maximum_has_converged():
+    (model, data), u = drifting(), np.ones((60, 2))
+    for _ in range(3):
+        result = fit(model, data.y, data.x, "initial", inputs=u, restarts=0)
+        model = result.model
+        assert result.status == "converged"
+
+
+def test_without_validation_an_epoch_is_judged_by_its_last_model():
+    data, start = simulate(three_regimes(), 60), neural_regimes(2, switching="markov")
+    with pytest.warns(smcref.FitWarning, match="max_epochs"):
+        result = fit(start, data.y, data.x, "initial", restarts=0, max_epochs=1)
+    best = min(point.training_loss for point in result.history)
+    assert best == pytest.approx(-result.log_likelihood / 60)
 
 
 def test_particles_come_close_to_the_exact_maximum():

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from tqdm import tqdm
 
-from smcref import Gaussian, Identity, Model, Neural, Pointwise
+from smcref import Gaussian, Identity, Linear, Model, Neural, Pointwise
 from smcref.learning.conditioning import markov_posterior
 from smcref.learning.dataset import as_dataset
 from smcref.learning.networks import fit_networks
@@ -55,6 +55,14 @@ def test_relabelling_a_posterior_gives_that_of_the_relabelled_problem():
         markov_posterior(table, log_g, data).relabelled(order), expected, strict=True
     ):
         assert_allclose(ours, wanted)
+
+
+def test_a_short_series_is_padded_with_its_own_last_inputs():
+    model = around(Linear(input_matrix=0.5))
+    inputs = [np.arange(1.0, 8.0), np.arange(11.0, 17.0), np.arange(21.0, 28.0)]
+    data = as_dataset(model, inputs, inputs=inputs)
+    (padded,) = data.padded_inputs()
+    assert_allclose(padded[..., 0], [inputs[0], [*inputs[1], 16], inputs[2]])
 
 
 def test_held_out_series_choose_the_best_model():

@@ -71,8 +71,10 @@ class Dataset:
         extended = np.concatenate([values, np.full((1, *values.shape[1:]), filler, values.dtype)])
         return (extended[steps] for steps in self.batches)
 
-    def padded_inputs(self) -> Iterator[Floats | None]:
-        return (inputs if inputs.size else None for inputs in self.padded(self.inputs, 0.0))
+    def padded_inputs(self) -> Iterator[Floats]:
+        """Each series goes on with its last inputs, as a user's function may refuse any others."""
+        for steps in self.batches:
+            yield self.inputs[np.maximum.accumulate(np.where(steps < self.n_steps, steps, 0), 1)]
 
     def unpadded(self, arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
         """The inverse of `padded`."""

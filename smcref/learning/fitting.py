@@ -18,6 +18,7 @@ from smcref.learning.unbounded import check_data, vanished_noise
 from smcref.learning.units import on_scale
 from smcref.model import Model
 from smcref.parameters import FlatView, free_names
+from smcref.parts.jit import ModelError
 from smcref.parts.neural import Neural
 from smcref.parts.neural_switching import GatedSwitching
 from smcref.resources import as_key, as_workers, one_blas_thread
@@ -42,7 +43,7 @@ class Fit:
         `exact`, and NaN after an interruption.
     exact : bool
         Whether the likelihood and its gradient were free of Monte Carlo error.
-    status : {"converged", "unfinished", "diverged", "degenerate", "interrupted"}
+    status : {"converged", "unfinished", "stalled", "diverged", "degenerate", "interrupted"}
     message : str
         Why the fit ended.
     history : tuple of Checkpoint
@@ -129,7 +130,8 @@ def fit(
     restarts : int
         How many starts to make from the data. With 0, only the model's own values are refined.
     max_epochs : int
-        The most passes over the data by gradient steps, after a short trial of each start.
+        The most epochs, after a short trial of each start. An epoch is one step of L-BFGS, or as
+        many passes of Adam over the data as make at least 10 updates.
     learning_rate : float, optional
         Adam's first step, in units that the data set: 0.01 with known states, and otherwise 0.05.
     n_particles : int, optional
@@ -178,6 +180,8 @@ def fit(
             trainer.record("start", model)
             starts = [model, *_starts(trainer, model, restarts, rng, workers)]
             if trainer.best_loss == np.inf:
+                if error := trainer.failure:
+                    raise ModelError(f"no start has a finite likelihood: {error}") from error
                 raise ValueError(
                     "the data have likelihood zero under the model, and under every other start. "
                     "Look for values that a fixed bound, a zero probability or zero noise rules out"
@@ -187,7 +191,7 @@ def fit(
                 status, message = trainer.by_lbfgs(starts, max_epochs)
             else:
                 status, message = trainer.by_adam(starts, rate, max_epochs, rng)
-            at_rest = by_lbfgs and status == "converged" and held is None
+            at_rest = by_lbfgs and status in ("converged", "stalled") and held is None
             if cause := vanished_noise(trainer.best, training, objective, at_rest):
                 status, message = "degenerate", cause
             total = objective(trainer.best, data, gradient=False).log_likelihood

@@ -58,7 +58,8 @@ class Objective:
             return joint_likelihood(model, data, free, None if self.exact else options)
         fixed = model.params.keys() - set(free)
         total, sums = 0.0, {name: np.zeros_like(model.params[name]) for name in free}
-        for y, inputs in zip(data.padded(data.y, np.nan), data.padded_inputs(), strict=True):
+        for y, u in zip(data.padded(data.y, np.nan), data.padded_inputs(), strict=True):
+            inputs = u if model.n_inputs else None
             result: Any
             if self.exact and gradient:
                 result = exact_score(model, y, inputs=inputs, fixed=fixed)

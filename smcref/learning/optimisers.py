@@ -55,6 +55,7 @@ def lbfgs(function: Function, vector: Floats, tolerance: float) -> Iterator[tupl
     """Yield the loss and the vector after each step, until three in a row gain below `tolerance`.
 
     Unlike SciPy's, its line search backs away from an infinite loss, such as unstable dynamics.
+    It also ends if that search fails or the first loss is infinite, which need not be at a minimum.
     """
     loss, gradient = function(vector)
     pairs: deque[tuple[Floats, Floats]] = deque(maxlen=_PAIRS)

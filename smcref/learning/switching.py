@@ -63,7 +63,7 @@ def path_likelihood(
     """The log-probability of known regimes, (M,), and its gradient by backpropagation in time."""
     at, law, total = Pointwise(model, free), model.switching, 0.0
     slots = np.zeros(at.n_slots)
-    batches = zip(data.batches, data.padded(regimes, 0), data.padded(data.inputs, 0.0), strict=True)
+    batches = zip(data.batches, data.padded(regimes, 0), data.padded_inputs(), strict=True)
     for steps, k, u in batches:
         present, k, u = data.n_steps > steps.T, k.T, u.swapaxes(0, 1)  # time comes first
         previous = np.vstack([np.full_like(k[:1], model.n_regimes), k[:-1]])

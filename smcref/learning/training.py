@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +16,15 @@ from smcref.learning.units import Space
 from smcref.model import Model
 from smcref.parts.jit import ModelError
 
-_BATCH_STEPS = 2000  # time steps behind each of Adam's gradients
+_BATCH_STEPS = 2000  # time steps behind each of Adam's gradients, as near as whole series allow
 _LEAST_UPDATES = 10  # in an epoch; a small dataset is gone through several times
 _TRIAL_EPOCHS = 2  # from each start
 _PATIENCE = 4  # epochs without a gain
 _BLOW_UP = 10.0  # nats a step above the best loss
 _MOST_BLOW_UPS = 3
 _STEEPEST = 100.0  # one wild gradient would otherwise shrink Adam's steps for a long time
+_PROBES = (1e-1, 1e-3, 1e-5, 1e-7)  # steps in one parameter, in its unit, that test a maximum
+_REAL_GAIN = 0.01  # nats in all; far above rounding
 
 Outcome = tuple[str, str]  # a status and its explanation
 
@@ -48,7 +50,10 @@ class Checkpoint(NamedTuple):
 
 
 class Trainer:
-    """Improves models, and always holds the best that it has seen."""
+    """Improves models, and always holds the best that it has seen.
+
+    `failure` is the first error that kept a model's loss from being computed.
+    """
 
     def __init__(
         self, model: Model, objective: Objective, data: Dataset, held: Dataset | None, bar: Any
@@ -56,14 +61,18 @@ class Trainer:
         self.objective, self.data, self._held, self._bar = objective, data, held, bar
         self.best, self.best_loss = model, np.inf
         self.history: list[Checkpoint] = []
+        self.failure: ModelError | None = None
         self._began = time.perf_counter()
 
     def _loss(self, model: Model, data: Dataset) -> float:
         # One seed for every model, so that particle noise mostly cancels in comparisons.
-        with suppress(ModelError), np.errstate(all="ignore"):
-            total = self.objective(model, data, gradient=False).log_likelihood
-            return -total / data.n_steps if np.isfinite(total) else np.inf
-        return np.inf
+        try:
+            with np.errstate(all="ignore"):
+                total = self.objective(model, data, gradient=False).log_likelihood
+        except ModelError as error:
+            self.failure = self.failure or error
+            return np.inf
+        return -total / data.n_steps if np.isfinite(total) else np.inf
 
     def tick(self, stage: str) -> None:
         self._bar.set_description(stage, refresh=False)
@@ -71,7 +80,7 @@ class Trainer:
 
     def record(self, stage: str, model: Model, training_loss: float | None = None) -> float:
         """Add a model to the history, and return the loss that it is judged by."""
-        if training_loss is None or not (self._held or self.objective.exact):
+        if training_loss is None:
             training_loss = self._loss(model, self.data)
         validation_loss = self._loss(model, self._held) if self._held else np.nan
         loss = validation_loss if self._held else training_loss
@@ -93,11 +102,11 @@ class Trainer:
         """Take a few exact steps from every start, and follow the most promising to the end."""
         runs = []
         for start in starts:
-            steps, last = self._descend(start), self._loss(start, self.data)
+            steps, last, model = self._descend(start), self._loss(start, self.data), start
             for last, model in islice(steps, min(25, max_epochs) if len(starts) > 1 else 0):
                 self.record("gradient", model, last)
-            runs.append((last, steps))
-        steps, n_idle = min(runs, key=lambda run: run[0])[1], 0
+            runs.append((last, model, steps))
+        (_, model, steps), n_idle = min(runs, key=lambda run: run[0]), 0
         for loss, model in islice(steps, max_epochs):
             best = self.best_loss
             n_idle = 0 if self.record("gradient", model, loss) < best else n_idle + 1
@@ -105,7 +114,33 @@ class Trainer:
                 return "converged", "the validation loss stopped falling"
         if next(steps, None):
             return _unfinished(max_epochs)
+        if cause := self._short_of_maximum(model):
+            return "stalled", (
+                f"{cause}. If the model has derivatives of your own, test them with "
+                "smcref.check_derivatives; otherwise try a better start"
+            )
         return "converged", "the likelihood stopped rising"
+
+    def _short_of_maximum(self, model: Model) -> str | None:
+        """Say why a model at which L-BFGS stopped is no maximum, if it is none.
+
+        Line searches also fail at a maximum, from rounding or a kink, so only a real gain counts.
+        """
+        data, space = self.data, Space(model, self.data, self.objective.free)
+        likelihood = partial(self.objective, data=data)
+        loss, slope = space.loss(likelihood, data.n_steps, np.zeros(space.size))
+        if loss == np.inf:
+            return "the gradient is not finite, or could not be computed"
+        least = _REAL_GAIN / data.n_steps
+        for i, step in product(range(space.size), (*_PROBES, *np.negative(_PROBES))):
+            # A slope of exactly zero may be one that a user's derivative left out.
+            if slope[i] == 0 or abs(slope[i] * step) > least:
+                with suppress(ValueError):  # such as unstable dynamics under a stationary start
+                    moved = space.model(step * (np.arange(space.size) == i))
+                    if self._loss(moved, data) < loss - least:
+                        name = space.names[i]
+                        return f"gradient steps gain nothing, though a change in {name} does"
+        return None
 
     def _epochs(self, start: Model, adam: Adam, rng: np.random.Generator) -> Iterator[float]:
         """Take noisy steps from `start`, and give the loss after each epoch."""
@@ -121,7 +156,9 @@ class Trainer:
                     break
                 tried, offsets = offsets, adam.step(offsets, np.clip(slope, -_STEEPEST, _STEEPEST))
             if loss < np.inf:
-                loss = self.record("gradient", space.model(tried), float(np.mean(losses)))
+                # The mean is over many models, so it will do only if held-out series are the judge.
+                rough = float(np.mean(losses)) if self._held else None
+                loss = self.record("gradient", space.model(tried), rough)
             yield loss
 
     def by_adam(
