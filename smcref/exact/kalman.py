@@ -1,7 +1,7 @@
 """Kalman filters over a forest: a chain for each series, or the tree of all regime paths."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,25 +9,38 @@ import numpy as np
 
 from smcref.arrays import Floats, Integers
 from smcref.exact.answer import Answer, Goal, NoExactAnswer, join
+from smcref.exact.kalman_precision import (
+    EPSILON,
+    limbs_of,
+    reciprocal,
+    rounded,
+    to_floats,
+    zeros_in,
+)
 from smcref.exact.kalman_step import (
+    TOLERANCE,
     Affine,
     Work,
     affine_mean,
     affine_mean_vjp,
     assign,
+    cancellation,
     clear,
     condition_cov,
     condition_mean,
     condition_vjp,
     find_gain,
+    floor_of,
+    inherit_magnitudes,
     innovate,
     log_density_of,
+    loss_of,
     predict_cov,
     predict_cov_vjp,
+    variance_floors,
     workspace,
 )
-from smcref.exact.products import add_matmul
-from smcref.kernels.blocks import dot
+from smcref.exact.products import add_matmul, inner
 from smcref.kernels.compiling import helper, inline, kernel
 from smcref.model import Model
 from smcref.parts.base import Law
@@ -36,6 +49,8 @@ from smcref.parts.gaussian import Gaussian
 from smcref.parts.links import Linear
 from smcref.resources import check_memory
 from smcref.series import Series
+
+_LIMBS = (1, 2, 4)  # the precisions to try in turn
 
 
 class Forest(NamedTuple):
@@ -50,7 +65,18 @@ class Forest(NamedTuple):
 class Moments(NamedTuple):
     mean: Floats  # (nodes, dx)
     cov: Floats  # (nodes, dx, dx); a chain that is only filtered takes turns in two
+    variance: Floats  # (nodes, dx), always floats
+    magnitudes: Floats  # (len(cov), dx + dy) floats, from `inherit_magnitudes`
+
+
+class Filtered(NamedTuple):
+    """The moments of x at each node in floats, and what the smoother needs to go on."""
+
+    mean: Floats  # (nodes + 1, dx)
     variance: Floats  # (nodes, dx)
+    moments: Moments
+    n_limbs: int  # of `moments`
+    loss: float  # the largest `cancellation`
 
 
 @inline
@@ -77,23 +103,33 @@ def _repeats(forest: Forest, n: int, size: int) -> bool:
 @helper
 def _agree(cov: Floats, other: Floats) -> bool:
     """Whether two covariances differ by no more than the rounding of a step."""
-    limit = math.sqrt(len(cov)) * 2.0**-52
+    limit = math.sqrt(len(cov)) * EPSILON ** limbs_of(cov)
     for i in range(len(cov)):
         for j in range(i + 1):
-            gap = abs(cov[i, j] - other[i, j])  # squares could overflow, or vanish
-            if gap and not gap <= limit * math.sqrt(cov[i, i]) * math.sqrt(cov[j, j]):
+            gap = abs(rounded(cov[i, j] - other[i, j]))  # squares could overflow, or vanish
+            scale = math.sqrt(rounded(cov[i, i])) * math.sqrt(rounded(cov[j, j]))
+            if gap and not gap <= limit * scale:
                 return False
     return True
+
+
+@inline
+def _is_lost(loss: float, cov: Floats) -> bool:
+    """Whether the precision of `cov` is too low for this much cancellation."""
+    return bool(loss * EPSILON ** limbs_of(cov) > TOLERANCE)
 
 
 @kernel
 def _forward(
     motion: Affine, sensor: Affine, forest: Forest, out: Moments, log_g: Floats, work: Work
-) -> None:
-    """Filter every node. `motion` holds the K dynamics, then the K initial laws."""
+) -> tuple[int, float]:
+    """Filter every node. `motion` holds the K dynamics, then the K initial laws.
+
+    Return the node at which precision ran out, or -1; and the largest cancellation.
+    """
     n_regimes, size = sensor.offset.shape[:2]
     mask = _slot_mask(out.cov, forest)
-    settled, peak = False, 0.0
+    settled, peak, worst = False, 0.0, 0.0
     for n in range(forest.parents.size):
         parent, k, row = forest.parents[n], forest.regimes[n], forest.rows[forest.steps[n]]
         y, u, mean, cov = row[:size], row[size:], out.mean[n], out.cov[n & mask]
@@ -104,9 +140,18 @@ def _forward(
         settled = settled and _repeats(forest, n, size)
         if settled:
             assign(cov, out.cov[before])
+            for i in range(mean.size):
+                out.magnitudes[n & mask, i] = out.magnitudes[before, i]
         else:
             predict_cov(motion, law, out.cov[before], cov, work)
             peak = find_gain(sensor, k, y, cov, work)
+            matrices, magnitudes = (motion.matrix[law], sensor.matrix[k]), out.magnitudes[n & mask]
+            inherit_magnitudes(matrices, out.magnitudes[before], magnitudes, work)
+            # What is inherited is only a bound, which calls for more digits but not for a refusal.
+            judged = work.magnitudes[0] if limbs_of(cov) == _LIMBS[-1] else magnitudes
+            worst = max(worst, cancellation(peak, cov, judged, work))
+            if _is_lost(worst, cov):
+                return n, worst
             if peak < np.inf:
                 condition_cov(sensor, k, cov, work)
                 settled = parent >= 0 and _agree(cov, out.cov[before])
@@ -116,7 +161,8 @@ def _forward(
         elif np.isnan(peak):  # an overflow, which must not pass for a singular S
             log_g[n] = peak
         for i in range(mean.size):
-            out.variance[n, i] = max(cov[i, i], 0.0)
+            out.variance[n, i] = max(rounded(cov[i, i]), 0.0)
+    return -1, worst
 
 
 @kernel
@@ -125,13 +171,19 @@ def _backward(
     forest: Forest,
     filtered: Moments,
     weights: Floats,
-    bars: tuple[Floats, Floats],
+    bars: tuple[Floats, Floats, Floats],
     law_bars: tuple[Affine, Affine],
     predicted: tuple[Floats, Floats],
     work: Work,
-) -> None:
-    """Pull back the sum of weights * log_g, and replace the filtered moments by smoothed ones."""
-    (motion, sensor), (mean_bars, cov_bars), n_nodes = laws, bars, forest.parents.size
+    filter_loss: float,
+    negligible: Floats,
+) -> int:
+    """Pull back the sum of weights * log_g, and replace the filtered moments by smoothed ones.
+
+    Return the node at which precision ran out, or -1. A smoothed variance is judged beside itself
+    plus `negligible`.
+    """
+    (motion, sensor), (mean_bars, cov_bars, totals), n_nodes = laws, bars, forest.parents.size
     n_regimes, size = sensor.offset.shape[:2]
     n_steps = len(forest.rows) // len(law_bars[0].cov)
     mean, cov, latest = predicted[0], predicted[1], -1
@@ -141,7 +193,9 @@ def _backward(
             continue
         parent, k, row = forest.parents[n], forest.regimes[n], forest.rows[forest.steps[n]]
         y, u, mean_bar, cov_bar = row[:size], row[size:], mean_bars[n], cov_bars[n & mask]
-        _smooth(filtered, n, mean_bar, cov_bar, weights[n], work)
+        # Terms cancel only if a node weighs as much as its children, to the last limb.
+        weight = totals[n] if rounded(totals[n]) else weights[n]
+        totals[parent] += weight
         law, s = k if parent >= 0 else n_regimes + k, forest.steps[n] // n_steps
         motion_bar, sensor_bar = _of_series(law_bars[0], s), _of_series(law_bars[1], s)
         before, before_cov = filtered.mean[parent], filtered.cov[parent]
@@ -152,27 +206,59 @@ def _backward(
             predict_cov(motion, law, before_cov, cov, work)
             find_gain(sensor, k, y, cov, work)
         latest = n
+        shrinkage, outlier = _smooth(filtered, n, mean_bar, cov_bar, weight, negligible, work)
+        # P multiplies the error of P_bar twice.
+        if _is_lost(shrinkage * max(shrinkage, filter_loss) + outlier, cov):
+            return n
         innovate(sensor, k, y, u, mean, work)
-        condition_vjp(sensor, k, u, predicted, weights[n], (mean_bar, cov_bar), sensor_bar, work)
+        condition_vjp(sensor, k, u, predicted, weight, (mean_bar, cov_bar), sensor_bar, work)
         affine_mean_vjp(motion, law, before, u, mean_bar, mean_bars[parent], motion_bar)
         before_bar = cov_bars[parent & mask if parent >= 0 else -1]
         predict_cov_vjp(motion, law, before_cov, cov_bar, before_bar, motion_bar, work)
         clear(cov_bar)
+    return -1
 
 
-@helper
+@inline
 def _smooth(
-    moments: Moments, n: int, mean_bar: Floats, cov_bar: Floats, weight: float, work: Work
-) -> None:
+    moments: Moments,
+    n: int,
+    mean_bar: Floats,
+    cov_bar: Floats,
+    weight: float,
+    negligible: Floats,
+    work: Work,
+) -> tuple[float, float]:
+    """Return the largest ratios to a smoothed variance: of the filtered one, and of shift^2."""
     # Given all of y, x - m has mean P m_bar and second moment P + 2 P P_bar P, per unit weight.
-    cov, product = moments.cov[n], work.state[0]
+    cov, product, scale = moments.cov[n], work.state[0], reciprocal(weight)
+    shrinkage, outlier = 0.0, 0.0
     clear(product)
     add_matmul(product, 1.0, cov, cov_bar, False)
     for i in range(len(cov)):
-        shift = dot(cov[i], mean_bar, len(cov)) / weight
+        shift = inner(cov[i], mean_bar) * scale
         moments.mean[n, i] += shift
-        second = cov[i, i] + 2.0 * dot(cov[i], product[i], len(cov)) / weight
-        moments.variance[n, i] = max(second - shift**2, 0.0)
+        variance = rounded(cov[i, i] + 2.0 * inner(cov[i], product[i]) * scale - shift * shift)
+        moments.variance[n, i] = max(variance, 0.0)
+        inverse = loss_of(1.0, variance + floor_of(work, i) + negligible[i])
+        shrinkage = max(shrinkage, rounded(cov[i, i]) * inverse)
+        outlier = max(outlier, rounded(shift) ** 2 * inverse)
+    return shrinkage, outlier
+
+
+@kernel
+def _add_products(out: Floats, left: Floats, right: Floats) -> None:
+    for i in range(len(out)):
+        add_matmul(out[i], 1.0, left[i], right[i % len(right)], False)
+
+
+def _product(left: Floats, right: Floats, n_limbs: int) -> Floats:
+    """left @ right for stacks of square matrices, with `right` in floats."""
+    if n_limbs == 1:
+        return left @ right
+    out, shape = zeros_in(n_limbs)(left.shape), (-1, *left.shape[-2:])
+    _add_products(out.reshape(shape), left.copy().reshape(shape), right.copy())
+    return out
 
 
 def nonlinear_roles(model: Model) -> list[str]:
@@ -195,44 +281,74 @@ class LinearGaussian:
             for role, part in model.parts.items()
             if isinstance(part, Gaussian)
         }
-        self.laws = self._stack("dynamics", "initial"), self._stack("observation")
-
-    def _workspace(self) -> Work:
-        """One for each sweep, since threads may share the tables."""
-        return workspace(self.model.state_size, self.model.observation_size)
+        self._factored = self._stack("dynamics", "initial"), self._stack("observation")
+        self._laws: dict[int, tuple[Affine, Affine]] = {}
+        matrices, _, _, factors = (table[: model.n_regimes] for table in self._factored[0])
+        self._floors = variance_floors(matrices, factors, not model.observation.has_density)
 
     def _stack(self, *roles: str) -> Affine:
+        """The laws of these roles, with a factor L in the place of each covariance L L'."""
         model, size = self.model, self.model.parts[roles[0]].place.size
         widths = (model.state_size, 1, model.n_inputs, size)
         tables = [np.zeros((len(roles), model.n_regimes, size, width)) for width in widths]
         for i, role in enumerate(roles):
             for table, source in zip(tables, self._sources[role], strict=True):
                 table[i, :, :, : source.values.shape[2]] = source.values
-        tables[-1] = tables[-1] @ tables[-1].mT
         return Affine._make(t.reshape(len(roles) * model.n_regimes, *t.shape[2:]) for t in tables)
 
-    def filter(self, forest: Forest, keep_covs: bool) -> tuple[Floats, Moments]:
+    def _laws_in(self, n_limbs: int) -> tuple[Affine, Affine]:
+        """L L' is formed at the precision of the sweep, or a singular one would not stay so."""
+        if n_limbs not in self._laws:
+            motion, sensor = (
+                law._replace(cov=_product(law.cov, law.cov.mT, n_limbs)) for law in self._factored
+            )
+            self._laws[n_limbs] = motion, sensor
+        return self._laws[n_limbs]
+
+    def _workspace(self, n_limbs: int) -> Work:
+        """One for each sweep, since threads may share the tables."""
+        return workspace(self.model.state_size, self.model.observation_size, self._floors, n_limbs)
+
+    def filter(
+        self, forest: Forest, keep_covs: bool, min_limbs: int = 1
+    ) -> tuple[Floats, Filtered]:
         """log p(y_t | the node's path and earlier y), and the moments of x_t, at each node."""
         n_nodes, size = len(forest.parents), self.model.state_size
-        n_covs = n_nodes + 1 if keep_covs else 3
-        check_memory(16 * size * (n_covs * size + 2 * n_nodes), "the Kalman filter")
-        shapes = [(n_nodes + 1, size), (n_covs, size, size), (n_nodes, size)]
-        log_g, moments = np.empty(n_nodes), Moments._make(map(np.zeros, shapes))
-        _forward(*self.laws, forest, moments, log_g, self._workspace())
-        return log_g, moments
+        n_covs, log_g = n_nodes + 1 if keep_covs else 3, np.empty(n_nodes)
+        for n_limbs in _LIMBS[_LIMBS.index(min_limbs) :]:
+            check_memory(16 * n_limbs * size * (n_covs * size + 2 * n_nodes), "the Kalman filter")
+            new, work = zeros_in(n_limbs), self._workspace(n_limbs)
+            mean, cov = new((n_nodes + 1, size)), new((n_covs, size, size))
+            magnitudes = np.zeros((n_covs, work.magnitudes.shape[1]))
+            moments = Moments(mean, cov, np.empty((n_nodes, size)), magnitudes)
+            lost, loss = _forward(*self._laws_in(n_limbs), forest, moments, log_g, work)
+            if lost < 0:
+                return log_g, Filtered(to_floats(mean), moments.variance, moments, n_limbs, loss)
+        raise _out_of_digits("filter", forest, lost)
 
     def smooth(
-        self, forest: Forest, moments: Moments, weights: Floats, n_series: int
+        self, forest: Forest, run: Filtered, weights: Floats, n_series: int, goal: Goal = "smooth"
     ) -> tuple[Affine, Affine]:
-        """Smooth `moments` in place, given each node's posterior; return the laws' cotangents."""
-        motion, sensor = (
-            Affine._make(np.zeros((n_series, *table.shape)) for table in law) for law in self.laws
-        )
-        n_covs = 3 if self.model.n_regimes == 1 else len(moments.cov)  # one regime makes chains
-        bars = np.zeros(moments.mean.shape), np.zeros((n_covs, *moments.cov.shape[1:]))
-        predicted = np.empty(moments.mean.shape[1:]), np.empty(moments.cov.shape[1:])
-        law_bars, work = (motion, sensor), self._workspace()
-        _backward(self.laws, forest, moments, weights, bars, law_bars, predicted, work)
+        """Smooth `run` in place, given each node's posterior; return the laws' cotangents."""
+        size, latest = self.model.state_size, run
+        n_covs = 3 if self.model.n_regimes == 1 else len(run.mean)  # one regime makes chains
+        while True:
+            n_limbs, laws = latest.n_limbs, self._laws_in(latest.n_limbs)
+            new = zeros_in(n_limbs)
+            motion, sensor = (Affine(*[new((n_series, *t.shape)) for t in law]) for law in laws)
+            bars = new(run.mean.shape), new((n_covs, size, size)), new((len(run.mean),))
+            scratch = (new((size,)), new((size, size))), self._workspace(n_limbs)
+            needs = latest.loss, _negligible(latest, goal)
+            lost = _backward(
+                laws, forest, latest.moments, weights, bars, (motion, sensor), *scratch, *needs
+            )
+            if lost < 0:
+                break
+            if n_limbs == _LIMBS[-1]:
+                raise _out_of_digits("smoother", forest, lost)
+            _, latest = self.filter(forest, keep_covs=True, min_limbs=2 * n_limbs)
+        if n_limbs > 1:
+            run.mean[:], run.variance[:] = to_floats(latest.moments.mean), latest.variance
         return motion, sensor
 
     def pull_back(self, bars: tuple[Affine, Affine], free: Collection[str]) -> dict[str, Floats]:
@@ -241,8 +357,9 @@ class LinearGaussian:
         wanted = {name: gradient[name] for name in free}
         places = {"dynamics": (0, 0), "initial": (0, n_regimes), "observation": (1, 0)}
         for role, (law, first) in places.items():
-            tables = [table[:, first : first + n_regimes] for table in bars[law]]
-            tables[-1] = 2 * tables[-1] @ self._sources[role][-1].values  # cov = L L'
+            *tables, cov_bar = (table[:, first : first + n_regimes] for table in bars[law])
+            half = _product(cov_bar, self._sources[role][-1].values, cov_bar.itemsize // 8)
+            tables = [*map(to_floats, tables), 2 * to_floats(half)]  # cov = L L'
             for bar, source in zip(tables, self._sources[role], strict=True):
                 count, _, width = source.values.shape
                 bar = bar.sum(axis=1, keepdims=True) if count == 1 else bar
@@ -251,6 +368,25 @@ class LinearGaussian:
 
 
 _tables_of = lru_cache(maxsize=4)(LinearGaussian)  # they take longer than a short series
+
+
+def _negligible(run: Filtered, goal: Goal) -> Floats:
+    """For each component, a smoothed variance that is too small to need digits of its own."""
+    if goal == "smooth" and run.n_limbs == _LIMBS[-1]:
+        # Noiseless explosive dynamics shrink it without bound, and that is no reason to refuse.
+        least = run.variance.min(axis=0, where=run.variance > 0, initial=np.inf)
+        return np.asarray(EPSILON * least)
+    return np.array([0.0 if goal == "smooth" else np.inf] * run.variance.shape[1])
+
+
+def _out_of_digits(sweep: str, forest: Forest, node: int) -> NoExactAnswer:
+    step = 0
+    while (node := forest.parents[node]) >= 0:
+        step += 1
+    return NoExactAnswer(
+        f"the Kalman {sweep} loses a variance to cancellation at step {step}, even with "
+        f"{16 * _LIMBS[-1]} digits: the initial law is too diffuse, or some noise too small"
+    )
 
 
 def check_densities(log_g: Floats, steps: Integers) -> None:
@@ -267,23 +403,38 @@ def solve(model: Model, series: Series, goal: Goal, free: Collection[str]) -> An
     return join(_solve(tables, rows[i : i + step], goal, free) for i in range(0, len(rows), step))
 
 
-def _solve(tables: LinearGaussian, rows: Floats, goal: Goal, free: Collection[str]) -> Answer:
+def last_moments(model: Model, series: Series) -> Iterator[tuple[bool, Floats, Floats]]:
+    """For each series: whether it is possible, and the mean and covariance of its last state."""
+    tables, last = _tables_of(model), series.rows.shape[1] - 1
+    for rows in series.rows:
+        _, increments, run = _filter_chains(tables, rows[None], keep_covs=False)
+        yield increments[0, -1] > -np.inf, run.mean[last], to_floats(run.moments.cov)[last % 2]
+
+
+def _filter_chains(
+    tables: LinearGaussian, rows: Floats, keep_covs: bool
+) -> tuple[Forest, Floats, Filtered]:
+    """Filter a chain for each series. The increments (S, T) stay -inf once they are."""
     n_series, n_steps, width = rows.shape
     nodes = np.arange(n_series * n_steps)
     parents = nodes - 1
     parents[::n_steps] = -1
     forest = Forest(parents, np.zeros_like(nodes), nodes, rows.reshape(-1, width))
-    log_g, moments = tables.filter(forest, keep_covs=goal != "filter")
-    increments, gradient = log_g.reshape(n_series, n_steps), {}
+    log_g, run = tables.filter(forest, keep_covs)
+    increments = log_g.reshape(n_series, n_steps)
     if not np.isfinite(log_g).all():
         increments[np.logical_or.accumulate(increments == -np.inf, axis=1)] = -np.inf
         check_densities(log_g, nodes % n_steps)
+    return forest, increments, run
+
+
+def _solve(tables: LinearGaussian, rows: Floats, goal: Goal, free: Collection[str]) -> Answer:
+    forest, increments, run = _filter_chains(tables, rows, keep_covs=goal != "filter")
+    (n_series, n_steps), gradient = increments.shape, {}
     if goal != "filter":
         weights = np.repeat(1.0 * np.isfinite(increments[:, -1]), n_steps)
-        bars = tables.smooth(forest, moments, weights, n_series)
+        bars = tables.smooth(forest, run, weights, n_series, goal)
         gradient = tables.pull_back(bars, free) if goal == "score" else {}
-    mean, variance = (
-        m.reshape(n_series, n_steps, -1) for m in (moments.mean[:-1], moments.variance)
-    )
+    mean, variance = (m.reshape(n_series, n_steps, -1) for m in (run.mean[:-1], run.variance))
     probs = np.ones((n_series, n_steps, 1))
     return Answer(increments, mean, variance, probs, np.zeros(n_series), gradient)

@@ -1,7 +1,8 @@
 """One step of the Kalman filter and its adjoint, without allocation.
 
-Only the covariance of the innovation is ever inverted, so every other may be singular. See
-docs/exact.md for the derivation.
+Only the covariance of the innovation is ever inverted, so every other may be singular. The
+moments and the work may hold floats or wide numbers, and `cancellation` says which a step needs.
+See docs/exact.md for the derivation.
 """
 
 import math
@@ -10,12 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from smcref.arrays import Floats
+from smcref.exact.kalman_precision import inverse_sqrt, rounded, zeros_in
 from smcref.exact.products import add_matmul
-from smcref.kernels.compiling import helper, inline
+from smcref.kernels.compiling import helper, inline, reduction
 from smcref.kernels.elementary import LOG_2PI
 from smcref.kernels.views import reshaped
 
-_SINGULAR = 1e-14  # a pivot this small, relative to the terms that made it, is rounding
+TOLERANCE = 1e-9  # on the relative error that cancellation may cause
+# Tables in float64 fix a standard deviation to 1e-14 of its terms, so a variance to the square.
+RESOLUTION = 1e-28
+_TINY = 2.0**-1000  # a variance that decays this far is underflowing, not cancelling
 
 
 class Affine(NamedTuple):
@@ -34,11 +39,46 @@ class Work(NamedTuple):
     squares: Floats  # (2, dy, dy): V with V'V = S^-1, then S or its cotangent
     wide: Floats  # (4, dy, dx): U = C P, then the transposed gain G = S^-1 U
     state: Floats  # (2, dx, dx)
+    magnitudes: (
+        Floats  # (2, dx + dy) floats: of the terms in the diagonals of P then S; and scratch
+    )
+    floors: Floats  # from `variance_floors`
+    resolution: float  # a variance that may be zero, and is this small beside its magnitude, is
 
 
-def workspace(state_size: int, observation_size: int) -> Work:
+def workspace(state_size: int, observation_size: int, floors: Floats, n_limbs: int) -> Work:
     dx, dy = state_size, observation_size
-    return Work._make(np.zeros(s) for s in [(3, dy), (2, dy, dy), (4, dy, dx), (2, dx, dx)])
+    arrays = map(zeros_in(n_limbs), [(3, dy), (2, dy, dy), (4, dy, dx), (2, dx, dx)])
+    return Work._make([*arrays, np.zeros((2, dx + dy)), floors, RESOLUTION])
+
+
+def variance_floors(matrices: Floats, factors: Floats, is_noiseless: bool) -> Floats:
+    """For each component, the variance that state noise first brings it, in the quietest regime.
+
+    Observations with a singular R can take a variance to zero, where it has no relative error. It
+    is then judged beside this floor. Other models have no floors, and get an empty array.
+    """
+    if not is_noiseless:
+        return np.empty(0)
+    floors = (factors**2).sum(axis=2, keepdims=True)
+    for _ in range(factors.shape[1]):
+        floors = np.where(floors > 0, floors, matrices**2 @ floors)
+    return np.asarray(floors.min(axis=0)[:, 0])
+
+
+@inline
+def floor_of(work: Work, i: int) -> float:
+    """After `predict_cov`, the floor of component i. One that no noise reaches gets a tiny one."""
+    if not work.floors.size:
+        return 0.0
+    floor: float = work.floors[i]
+    return floor if floor > 0.0 else work.resolution / TOLERANCE * work.magnitudes[0, i]
+
+
+@inline
+def loss_of(magnitude: float, result: float) -> float:
+    """The factor by which a sum that should be positive magnifies the rounding of its terms."""
+    return magnitude / max(result, _TINY)
 
 
 @inline
@@ -77,6 +117,32 @@ def _symmetrise(matrix: Floats) -> None:
 
 
 @inline
+def _magnitude(row: Floats, variances: Floats) -> float:
+    """The variance of row x, were the components of x independent, so that nothing cancelled."""
+    if row.size >= 8:  # only then does a vectorised sum repay its start
+        return _sum_in_lanes(row, variances)
+    total = 0.0
+    for j in range(row.size):
+        total += row[j] * row[j] * variances[j]
+    return total
+
+
+@reduction
+def _sum_in_lanes(row: Floats, variances: Floats) -> float:
+    total = 0.0
+    for j in range(row.size):
+        total += row[j] * row[j] * variances[j]
+    return total
+
+
+@inline
+def _make_certain(cov: Floats, i: int) -> None:
+    """A component that is known exactly must not keep a variance made of rounding."""
+    for j in range(len(cov)):
+        cov[i, j] = cov[j, i] = 0.0
+
+
+@inline
 def affine_mean(law: Affine, k: int, x: Floats, u: Floats, out: Floats) -> None:
     for i in range(out.size):
         total = law.offset[k, i, 0]
@@ -109,6 +175,14 @@ def predict_cov(law: Affine, k: int, cov: Floats, out: Floats, work: Work) -> No
     _transpose(flipped, product)
     assign(out, law.cov[k])
     add_matmul(out, 1.0, law.matrix[k], flipped, False, symmetric=True)
+    magnitudes, variances = work.magnitudes[0], work.magnitudes[1]
+    for i in range(len(cov)):
+        variances[i] = abs(rounded(cov[i, i])) + (work.floors[i] if work.floors.size else 0.0)
+    for i in range(len(cov)):
+        noise = rounded(law.cov[k, i, i])
+        magnitudes[i] = noise + _magnitude(law.matrix[k, i], variances)
+        if noise == 0.0 and rounded(out[i, i]) < work.resolution * magnitudes[i]:
+            _make_certain(out, i)
 
 
 @helper
@@ -127,7 +201,10 @@ def predict_cov_vjp(
 
 @helper
 def find_gain(law: Affine, k: int, y: Floats, cov: Floats, work: Work) -> float:
-    """Fill U, V and G. Return the log-density of y at its mean, or +inf if S is singular."""
+    """After `predict_cov`, fill U, V and G, and return the log-density of y at its mean.
+
+    That is +inf if S is singular or lost in rounding, and NaN if it overflows.
+    """
     whitener, cross, gain, spare = work.squares[0], work.wide[0], work.wide[1], work.wide[2]
     size, peak = y.size, 0.0
     clear(cross)
@@ -138,7 +215,7 @@ def find_gain(law: Affine, k: int, y: Floats, cov: Floats, work: Work) -> float:
     add_matmul(joint, 1.0, cross, flipped, False)  # S
     clear(whitener)
     # Row i of V whitens component i given the earlier ones.
-    projection = work.vectors[2]
+    projection, smallest = work.vectors[2], work.resolution if work.floors.size else 0.0
     for i in range(size):
         if np.isnan(y[i]):
             continue
@@ -149,15 +226,16 @@ def find_gain(law: Affine, k: int, y: Floats, cov: Floats, work: Work) -> float:
             for m in range(j + 1):
                 total += whitener[j, m] * column[m]
             projection[j] = total
-            pivot -= total**2
-        scale, magnitude = 1.0, abs(column[i])
-        for m in range(cov.shape[0]):
-            magnitude += law.matrix[k, i, m] ** 2 * abs(cov[m, m])
-        if pivot <= _SINGULAR * magnitude:
+            pivot -= total * total
+        magnitude = abs(rounded(column[i])) + _magnitude(law.matrix[k, i], work.magnitudes[0])
+        scale, work.magnitudes[0, len(cov) + i] = 1.0, magnitude
+        if not magnitude < np.inf:
+            return np.nan
+        if rounded(pivot) <= smallest * magnitude:
             peak = np.inf
         else:
-            scale = 1.0 / math.sqrt(pivot)
-            peak += math.log(scale) - 0.5 * LOG_2PI
+            scale = inverse_sqrt(pivot)
+            peak += math.log(rounded(scale)) - 0.5 * LOG_2PI
         whitener[i, i] = scale
         for j in range(i):
             for m in range(j + 1):
@@ -174,6 +252,51 @@ def find_gain(law: Affine, k: int, y: Floats, cov: Floats, work: Work) -> float:
 
 
 @inline
+def inherit_magnitudes(
+    matrices: tuple[Floats, Floats], before: Floats, out: Floats, work: Work
+) -> None:
+    """After `find_gain`, raise the magnitudes of this step to those that earlier steps left.
+
+    A variance that falls over several steps keeps the rounding of its largest value, until the
+    dynamics shrink that too. `matrices` are A and C.
+    """
+    (motion, sensor), own, added = matrices, work.magnitudes[0], work.magnitudes[1]
+    for i in range(len(motion)):
+        out[i] = max(own[i], min(before[i], _magnitude(motion[i], before)))
+        added[i] = out[i] - own[i]
+    for i in range(len(sensor)):
+        out[len(motion) + i] = own[len(motion) + i] + _magnitude(sensor[i], added)
+
+
+@inline
+def cancellation(peak: float, cov: Floats, magnitudes: Floats, work: Work) -> float:
+    """Between `find_gain` and `condition_cov`, how many times this step magnifies rounding.
+
+    `magnitudes` are the sizes of the terms that were rounded, laid out as in `Work`.
+    """
+    if np.isnan(peak):
+        return 0.0
+    of_zero = TOLERANCE / work.resolution  # what it takes to tell that a variance is zero
+    if peak == np.inf:
+        return of_zero if work.floors.size else np.inf
+    whitener, whitened, worst = work.squares[0], work.wide[2], 0.0  # V and V U
+    losses = work.magnitudes[1]  # of the whitened components of y, whose variances are 1
+    for i in range(len(whitener)):
+        loss = 0.0
+        for j in range(i + 1):
+            loss += rounded(whitener[i, j]) ** 2 * magnitudes[len(cov) + j]
+        losses[i], worst = loss, max(worst, loss)
+    for i in range(len(cov)):
+        variance, magnitude = cov[i, i], magnitudes[i]
+        for j in range(len(whitened)):
+            explained = whitened[j, i] * whitened[j, i]
+            variance, magnitude = variance - explained, magnitude + losses[j] * rounded(explained)
+        loss = loss_of(magnitude, rounded(variance) + floor_of(work, i))
+        worst = max(worst, loss if rounded(cov[i, i]) else min(loss, of_zero))
+    return worst
+
+
+@inline
 def innovate(law: Affine, k: int, y: Floats, u: Floats, mean: Floats, work: Work) -> float:
     """After `find_gain`, fill v and a, and return v' S^-1 v."""
     v, a, whitener, distance = work.vectors[0], work.vectors[1], work.squares[0], 0.0
@@ -184,7 +307,7 @@ def innovate(law: Affine, k: int, y: Floats, u: Floats, mean: Floats, work: Work
             z += whitener[i, j] * v[j]
         for j in range(i + 1):
             a[j] += whitener[i, j] * z
-        distance += z * z
+        distance += rounded(z) ** 2
     return distance
 
 
@@ -214,23 +337,17 @@ def condition_cov(law: Affine, k: int, cov: Floats, work: Work) -> None:
     The second term is zero but for rounding, which it cancels when the prior is diffuse.
     """
     cross, gain, excess = work.wide[0], work.wide[1], work.wide[2]
-    before = work.state[0, 0]
-    for i in range(len(cov)):
-        before[i] = cov[i, i]
     add_matmul(cov, -1.0, cross, gain, True)
     clear(excess)
     add_matmul(excess, 1.0, law.matrix[k], cov, False)
     add_matmul(excess, -1.0, law.cov[k], gain, False)
     add_matmul(cov, -1.0, gain, excess, True)
     _symmetrise(cov)
-    # A component that noiseless observations reveal must not keep a variance made of rounding.
-    noiseless = False
-    for i in range(len(gain)):
-        noiseless |= law.cov[k, i, i] == 0.0
-    for i in range(len(cov) if noiseless else 0):
-        if cov[i, i] < _SINGULAR**2 * before[i]:
-            for j in range(len(cov)):
-                cov[i, j] = cov[j, i] = 0.0
+    for i in range(work.floors.size):
+        if rounded(cov[i, i]) < min(
+            RESOLUTION * work.magnitudes[0, i], TOLERANCE * floor_of(work, i)
+        ):
+            _make_certain(cov, i)
 
 
 @helper

@@ -11,6 +11,8 @@ from numba.core import cgutils
 from numba.np.arrayobj import make_array
 
 from smcref.arrays import Floats
+from smcref.exact.kalman_precision import by_precision, rounded
+from smcref.kernels.blocks import dot
 from smcref.kernels.compiling import helper, inline, intrinsic
 
 _HALVED = 32  # from this size on, mirroring half of a symmetric product beats computing it
@@ -25,6 +27,36 @@ def add_matmul(
 
     `symmetric` promises that both `out` and the product are.
     """
+    by_precision(out, _add_floats, _add_wide)(out, scale, left, right, flip, symmetric)
+
+
+@inline
+def inner(left: Floats, right: Floats) -> float:
+    """The dot product of two vectors."""
+    total: float = by_precision(left, dot, _dot_wide)(left, right, left.size)
+    return total
+
+
+@helper
+def _dot_wide(left: Floats, right: Floats, size: int) -> float:
+    """`dot` would reorder the sums that keep the later limbs."""
+    total = 0.0
+    for i in range(size):
+        total += left[i] * right[i]
+    return total
+
+
+@helper
+def _add_wide(
+    out: Floats, scale: float, left: Floats, right: Floats, flip: bool, symmetric: bool
+) -> None:
+    _add_skipping_zeros(out, scale, left, right, flip)
+
+
+@inline
+def _add_floats(
+    out: Floats, scale: float, left: Floats, right: Floats, flip: bool, symmetric: bool
+) -> None:
     n_columns = out.shape[1]
     # In the smallest models a loop costs more than its arithmetic, and a constant width spares one.
     if n_columns == 1:
@@ -89,7 +121,7 @@ def _add_skipping_zeros(out: Floats, scale: float, left: Floats, right: Floats, 
     for i in range(out.shape[0]):
         for m in range(right.shape[0]):
             factor = scale * (left[m, i] if flip else left[i, m])
-            if factor != 0.0:
+            if rounded(factor) != 0.0:
                 for j in range(out.shape[1]):
                     out[i, j] += factor * right[m, j]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from smcref.exact.kalman import Forest, LinearGaussian, check_densities
+from smcref.exact.kalman import last_moments
 from smcref.exact.oracles import exact_filter
 from smcref.filtering import Filter
 from smcref.forecasting.records import Forecast, Origin
@@ -83,11 +83,6 @@ def _after_hamilton(model: Model, series: Series) -> Iterator[Origin]:
 
 
 def _after_kalman(model: Model, series: Series) -> Iterator[Origin]:
-    tables, steps = LinearGaussian(model), np.arange(series.rows.shape[1])
-    for rows in series.rows:
-        log_g, moments = tables.filter(Forest(steps - 1, 0 * steps, steps, rows), keep_covs=False)
-        possible = not (log_g == -np.inf).any()
-        if possible:
-            check_densities(log_g, steps)
-        mean, cov = moments.mean[steps[-1:]], moments.cov[steps[-1:] % 2]
-        yield Origin(np.array([1.0 * possible]), steps[:1], np.empty((1, 0)), mean, cov)
+    regimes, no_memory = np.zeros(1, dtype=np.int64), np.empty((1, 0))
+    for possible, mean, cov in last_moments(model, series):
+        yield Origin(np.array([1.0 * possible]), regimes, no_memory, mean[None], cov[None])
