@@ -12,7 +12,7 @@ import smcref
 
 # A label, a model, its data, and statsmodels' filter and smoother if it has them.
 Case = tuple[str, smcref.Model, np.ndarray, list[Callable[[], object]]]
-KALMAN_SIZES = [  # dx, dy and T
+KALMAN_SIZES = [  # dx, dy, T, and any factor on the initial covariance
     (1, 1, 20),
     (4, 2, 100),
     (4, 2, 100_000),
@@ -22,10 +22,12 @@ KALMAN_SIZES = [  # dx, dy and T
     (40, 10, 2000),
     (80, 20, 200),
     (200, 20, 30),
+    (4, 2, 100, 1e6),
+    (4, 2, 10_000, 1e6),
 ]
 
 
-def kalman(state_size: int, observation_size: int, n_steps: int) -> Case:
+def kalman(state_size: int, observation_size: int, n_steps: int, start: float = 1.0) -> Case:
     rng = np.random.default_rng(0)
     matrix = rng.normal(size=(state_size, state_size))
     matrix *= 0.9 / np.abs(np.linalg.eigvals(matrix)).max()
@@ -33,7 +35,7 @@ def kalman(state_size: int, observation_size: int, n_steps: int) -> Case:
     noise, sensor_noise = identity / 2 + 0.1, np.eye(observation_size) + 0.2
     model = smcref.models.linear_gaussian(
         initial_mean=np.zeros(state_size),
-        initial_cov=noise,
+        initial_cov=start * noise,
         dynamics_matrix=matrix,
         dynamics_cov=noise,
         observation_matrix=design,
@@ -43,9 +45,9 @@ def kalman(state_size: int, observation_size: int, n_steps: int) -> Case:
     peer = KalmanSmoother(observation_size, state_size, design=design, obs_cov=sensor_noise)
     peer["transition"], peer["selection"], peer["state_cov"] = matrix, identity, noise
     peer.bind(y)
-    peer.initialize_known(np.zeros(state_size), noise)
+    peer.initialize_known(np.zeros(state_size), start * noise)
     return (
-        f"Kalman, dx = {state_size}, dy = {observation_size}",
+        f"Kalman, dx = {state_size}, dy = {observation_size}" + ", diffuse" * (start > 1),
         model,
         y,
         [peer.filter, peer.smooth],

@@ -14,7 +14,8 @@ from smcref.arrays import Floats, as_floats
 from smcref.exact.kalman import nonlinear_roles
 from smcref.model import MAX_SIZE, Model
 from smcref.parts.gaussian import Gaussian
-from smcref.parts.kalman import Evidence, KalmanStep, packed_size
+from smcref.parts.kalman import Evidence, KalmanStep
+from smcref.parts.kalman_kernels import packed_size
 
 MAX_STATE_SIZE = max(size for size in range(MAX_SIZE) if packed_size(size) <= MAX_SIZE)
 

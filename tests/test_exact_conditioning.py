@@ -12,8 +12,9 @@ from scipy.special import logsumexp, softmax
 import smcref
 from smcref import Gaussian, Linear, Model, exact_filter, exact_score, exact_smooth
 from smcref.exact import kalman_precision as precision
-from smcref.exact.kalman import Forest, LinearGaussian
+from smcref.exact.kalman import LinearGaussian
 from smcref.exact.kalman_precision import inverse_sqrt, reciprocal
+from smcref.exact.kalman_sweeps import Forest
 from tests import rational
 
 # The dynamics and their standard deviations, then the sensor and its own.

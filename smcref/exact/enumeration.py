@@ -6,7 +6,8 @@ import numpy as np
 
 from smcref.arrays import Floats, Integers
 from smcref.exact.answer import Answer, Goal, join, normalise
-from smcref.exact.kalman import Forest, LinearGaussian, check_densities
+from smcref.exact.kalman import LinearGaussian, check_densities
+from smcref.exact.kalman_sweeps import Forest
 from smcref.exact.regimes import Graph, graphs, switching_slots
 from smcref.model import Model
 from smcref.pointwise import Pointwise

@@ -8,6 +8,7 @@ product is itself a float64, so the limbs of a result are found by keeping those
 import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 from itertools import zip_longest
 from typing import Any
 
@@ -84,16 +85,19 @@ def _sweep(b: Any, terms: Limbs) -> Limbs:
     return [total, *errors]
 
 
-def _leading(b: Any, terms: Limbs, n_limbs: int) -> Limbs:
-    """Limbs for the sum of terms that come roughly largest first."""
-    for i in range(n_limbs):
-        terms = terms[:i] + _sweep(b, terms[i:])
-    return terms[:n_limbs]
+def _leading(b: Any, orders: list[Limbs]) -> Limbs:
+    """A limb for each order of terms, each about 1e-16 of the one before."""
+    limbs, errors = [], list[Any]()
+    for order in orders[:-1]:
+        total, *errors = _sweep(b, order + errors)
+        limbs.append(total)
+    limbs.append(reduce(b.fadd, orders[-1] + errors))
+    return limbs
 
 
 def _add(b: Any, left: Limbs, right: Limbs) -> Limbs:
-    terms = [term for pair in zip_longest(left, right) for term in pair if term is not None]
-    limbs = _leading(b, terms, max(len(left), len(right)))
+    pairs = zip_longest(left, right)
+    limbs = _leading(b, [[term for term in pair if term is not None] for pair in pairs])
     for _ in limbs[1:]:  # where leading limbs cancelled, later ones must move up
         limbs = _sweep(b, limbs)
     return limbs
@@ -111,7 +115,7 @@ def _multiply(b: Any, left: Limbs, right: Limbs) -> Limbs:
             product = b.fma(one, other, _DOUBLE(0.0))  # an fmul could be fused into the next sum
             orders[i + j].append(product)
             orders[i + j + 1].append(b.fma(one, other, b.fneg(product)))
-    return _leading(b, [term for order in orders[:-1] for term in order], n_limbs)
+    return _sweep(b, _leading(b, orders[:-1]))
 
 
 def _define(symbol: Any, arithmetic: Callable[[Any, Limbs, Limbs], Limbs]) -> None:

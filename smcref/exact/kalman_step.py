@@ -39,9 +39,7 @@ class Work(NamedTuple):
     squares: Floats  # (2, dy, dy): V with V'V = S^-1, then S or its cotangent
     wide: Floats  # (4, dy, dx): U = C P, then the transposed gain G = S^-1 U
     state: Floats  # (2, dx, dx)
-    magnitudes: (
-        Floats  # (2, dx + dy) floats: of the terms in the diagonals of P then S; and scratch
-    )
+    magnitudes: Floats  # (2, dx + dy) floats: of the terms in diag P then diag S; and scratch
     floors: Floats  # from `variance_floors`
     resolution: float  # a variance that may be zero, and is this small beside its magnitude, is
 
