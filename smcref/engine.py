@@ -42,7 +42,7 @@ from smcref.series import Series
 
 _GROUP_BYTES = 2**21  # series share a task until their slices would outgrow the cache
 _QUICK_WORK = 200_000  # particle-steps too few to be worth sharing between threads
-_BRIEF_WORK = 2_500_000  # and too few to keep Ctrl-C waiting
+_BRIEF_WORK = 2_500_000  # and too few, on one thread, to keep Ctrl-C waiting
 
 
 class ZeroWeightsWarning(UserWarning):
@@ -189,9 +189,9 @@ class Engine:
         each = (n_slots + 2) * self.slice_bytes() + extra_bytes
         rows = 1 + model.state_size + model.memory_size
         work = n_series * n_steps * (size + self._n_pairs) * rows * cost
-        workers = min(self.workers, n_series)
-        quick = work < (_BRIEF_WORK if workers == 1 else _QUICK_WORK)
-        share = n_series if quick or workers == 1 else -(-n_series // (4 * workers))
+        workers = min(self.workers, n_series) if work >= _QUICK_WORK else 1
+        is_brief = bool(work < _BRIEF_WORK * workers)
+        share = -(-n_series // (workers if is_brief or workers == 1 else 4 * workers))
         n_held = 1 if in_turn else max(1, min(share, int(_GROUP_BYTES / each)))
         group_size = share if in_turn else n_held
         summaries = 8.0 * n_series * n_steps * (2 * model.state_size + model.n_regimes + 3)
@@ -236,7 +236,7 @@ class Engine:
             task(Group(self, span, series.is_batch, data, parents, slices, part_of(out), space))
             self._idle_workspaces.append(space)
 
-        run_tasks(run_group, range(0, n_series, group_size), 0 if quick else workers)
+        run_tasks(run_group, range(0, n_series, group_size), workers, is_brief)
         return out
 
     def failed_steps(

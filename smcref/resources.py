@@ -71,22 +71,25 @@ def check_memory(n_bytes: float, request: str) -> None:
 
 
 def run_tasks(
-    task: Callable[[Item, NDArray[np.bool_]], None], items: Sequence[Item], workers: int
+    task: Callable[[Item, NDArray[np.bool_]], None],
+    items: Sequence[Item],
+    workers: int,
+    is_brief: bool,
 ) -> None:
-    """Call ``task(item, stop)`` for each item, on `workers` threads, or on this one if that is 0.
+    """Call ``task(item, stop)`` for each item, on `workers` threads. If brief, this is one of them.
 
     Python cannot interrupt a kernel. So long work goes to other threads even if there is only one,
     and Ctrl-C or an error sets `stop`, which kernels poll.
     """
-    stop = np.zeros(1, dtype=bool)
-    if workers == 0:
-        for item in items:
-            task(item, stop)
-        return
-    pool = ThreadPoolExecutor(workers)
+    stop, n_here = np.zeros(1, dtype=bool), len(items) // workers if is_brief else 0
+    pool = ThreadPoolExecutor(workers - is_brief) if n_here < len(items) else None
     try:
-        for future in [pool.submit(task, item, stop) for item in items]:
+        futures = [pool.submit(task, item, stop) for item in items[n_here:]] if pool else []
+        for item in items[:n_here]:
+            task(item, stop)
+        for future in futures:
             future.result()
     finally:
-        stop[0] = True
-        pool.shutdown(wait=False, cancel_futures=True)
+        if pool:
+            stop[0] = True
+            pool.shutdown(wait=False, cancel_futures=True)
