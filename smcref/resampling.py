@@ -1,5 +1,7 @@
 """The filter's resamplers, on their own."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -39,13 +41,12 @@ def resample(
             'resample from alpha W + (1 - alpha) / N, or give the filter resampling="soft"'
         )
     check_choice("scheme", scheme, SCHEMES)
-    if weights is not None and log_weights is None:
-        name, values, zero = "weights", as_floats("weights", weights), 0.0
-    elif log_weights is not None and weights is None:
-        name, zero = "log_weights", -np.inf
-        values = as_floats(name, log_weights, allow=(zero,))
-    else:
+    if (weights is None) == (log_weights is None):
         raise ValueError("give exactly one of weights and log_weights")
+    given: Any = log_weights if weights is None else weights
+    name, zero = ("log_weights", -np.inf) if weights is None else ("weights", 0.0)
+    is_plain = type(given) is np.ndarray and given.dtype == np.float64  # the kernel checks these
+    values = given.copy() if is_plain else as_floats(name, given, allow=(zero,))
     size = values.size
     if values.ndim != 1 or size == 0:
         raise ValueError(f"{name} must have shape (N,) with N >= 1, got {values.shape}")
@@ -61,7 +62,7 @@ def resample(
     key = seed if type(seed) is int and 0 <= seed < 2**63 else int(as_key(seed, "resample")) >> 1
     ancestors, index = np.empty(size, np.int32), SCHEMES.index(scheme)
     if not _resample(index, values, zero < 0, points, key, np.empty(2 * size), ancestors):
-        if values.min() < zero:
+        if as_floats(name, given, allow=(zero,)).min() < zero:
             raise ValueError(f"weights must not be negative, got {values.min()}; try log_weights=")
         raise ValueError(f"{name} are all {zero}, so there is nothing to resample")
     return ancestors
@@ -77,11 +78,12 @@ def _resample(
     scratch: Floats,
     out: Integers,
 ) -> bool:
-    """Fill `out` and spoil `values`; or return False, if a weight is negative or all are zero."""
-    size, largest, n_negative = values.size, maximum(values), 0
-    for n in range(0 if are_logs else size):
-        n_negative += values[n] < 0.0
-    if n_negative or largest == (-np.inf if are_logs else 0.0):
+    """Fill `out` and spoil `values`; or return False, if a weight is invalid or all are zero."""
+    size, largest, n_valid = values.size, maximum(values), 0
+    zero = -np.inf if are_logs else 0.0
+    for n in range(size):
+        n_valid += values[n] >= zero
+    if n_valid < size or not zero < largest < np.inf:
         return False
     if are_logs:
         exponentiate(values, values)

@@ -121,3 +121,10 @@ def test_the_offset_changes_with_the_seed():
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         resample(**arguments)
+
+
+@pytest.mark.parametrize("name", ["weights", "log_weights"])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_an_array_that_is_not_finite_is_named(name, bad):
+    with pytest.raises(ValueError, match=rf"{name}\[1\] is {bad}"):
+        resample(**{name: np.array([0.5, bad, 0.2])})
