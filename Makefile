@@ -16,7 +16,7 @@ test: .venv/has-test
 bounds: .venv/has-test
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -q -n 2 $(KERNEL_TESTS:%=tests/test_%.py)
 
-# The last study takes about an hour of processor time, and resumes if it is interrupted.
+# The last study takes about 45 minutes of processor time, and resumes if it is interrupted.
 figures: .venv/has-runtime
 	for study in $(STUDIES); do $(BIN)/python -m analysis.$$study || exit 1; done
 	$(BIN)/python -m analysis.regime_learning --full
