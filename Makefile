@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUDIES := variance_gap degeneracy error_coverage gradient_variance proposals smartphone
 KERNEL_TESTS := robustness input twin resampling random proposals scalar_gaussian wide_models \
-	gradient_identities smoothing rao_blackwell own_functions exact
+	gradient_identities smoothing rao_blackwell own_functions exact exact_conditioning
 
 .PHONY: run test bounds lint figures bench
 

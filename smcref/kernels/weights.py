@@ -8,14 +8,7 @@ from smcref.arrays import Floats, Indices
 from smcref.kernels.blocks import add_by_regime
 from smcref.kernels.compiling import helper, inline, reduction
 from smcref.kernels.elementary import PASS, finish_exp, reduce_exp
-from smcref.kernels.lanes import (
-    WIDTH,
-    at_least,
-    groups,
-    leftovers,
-    load,
-    repeated,
-)
+from smcref.kernels.lanes import WIDTH, at_least, groups, leftovers, load, repeated
 from smcref.kernels.simd import loops_are_independent, loops_are_long
 from smcref.kernels.views import on_stack
 
