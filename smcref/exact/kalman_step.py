@@ -13,7 +13,7 @@ import numpy as np
 from smcref.arrays import Floats
 from smcref.exact.kalman_precision import inverse_sqrt, rounded, zeros_in
 from smcref.exact.products import add_matmul
-from smcref.kernels.compiling import helper, inline, reduction
+from smcref.kernels.compiling import helper, inline
 from smcref.kernels.elementary import LOG_2PI
 from smcref.kernels.views import reshaped
 
@@ -117,16 +117,6 @@ def _symmetrise(matrix: Floats) -> None:
 @inline
 def _magnitude(row: Floats, variances: Floats) -> float:
     """The variance of row x, were the components of x independent, so that nothing cancelled."""
-    if row.size >= 8:  # only then does a vectorised sum repay its start
-        return _sum_in_lanes(row, variances)
-    total = 0.0
-    for j in range(row.size):
-        total += row[j] * row[j] * variances[j]
-    return total
-
-
-@reduction
-def _sum_in_lanes(row: Floats, variances: Floats) -> float:
     total = 0.0
     for j in range(row.size):
         total += row[j] * row[j] * variances[j]
