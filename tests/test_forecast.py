@@ -185,7 +185,7 @@ def test_a_piece_of_a_batch_gets_the_draws_that_it_would_in_the_whole():
     y = smcref.simulate(model, 5, 2).y
     running = Filter(model, first_series=1)
     running.update(y[1:])
-    for piece in (forecast(model, y[1:], 2, first_series=1), running.forecast(2)):
+    for piece in (forecast(model, y[1:], 2, first_series=1.0), running.forecast(2)):
         np.testing.assert_array_equal(piece.y.mean[0], forecast(model, y, 2).y.mean[1])
 
 

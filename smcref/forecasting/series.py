@@ -58,7 +58,7 @@ def forecast(
     running = Filter(model, seed=seed, **options) if options or not request.is_exact else None
     if running and (not request.is_exact or "start" in options):
         running.update(series.unbatch(series.y), inputs)
-        return request.from_particles(running.particles, options.get("first_series", 0))
+        return request.from_particles(running.particles, int(options.get("first_series", 0)))
     origins = _after_kalman if model.state_size else _after_hamilton
     return request.answer(origins(model, series), series.is_batch)
 
